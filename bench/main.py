@@ -14,6 +14,7 @@ from workloads import BY_NAME, Workloads
 
 STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start", "planning", "compaction"]
 STUDIES += ["sorting", "browsing", "inspection", "slow_store", "many_writers", "linearity", "soak"]
+STUDIES += ["restrictions"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
@@ -63,6 +64,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
     from linearity import linearity
     from many_writers import many_writers
     from planning import planning
+    from restrictions import restrictions
     from slow_store import slow_store
     from soak import soak
 
@@ -75,7 +77,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
         studies = [growth.tables, growth.snapshots, growth.replicas, browsing, inspection]
-        studies += [slow_store, many_writers, linearity, soak, planning, compaction, sorting]
+        studies += [slow_store, many_writers, linearity, soak, planning, compaction, sorting, restrictions]
         for study in [*studies, footprint.federation, footprint.cache, footprint.start]:
             if study.__name__ in names:
                 study(lab, effort)

@@ -51,6 +51,7 @@ def pytest_collection_modifyitems(items):
         "conformance",
         "memory_cap",
         "console",
+        "restrictions_in_engines",
         "spark_maintenance",
         "spark",
         "maintenance",

@@ -222,20 +222,22 @@ install_trino_jdk() {
 }
 
 # Keeps the server and its Iceberg plugin. Their jars are hard links into other plugins, so tar cannot pick them alone.
+trino_plugins=(iceberg opa)
+
 unpack_trino() {
-  local home=$cache/trino
+  local home=$cache/trino plugin
   step "Unpacking Trino"
   rm -rf "$home"
   mkdir -p "$home/all" "$home/plugin"
   tar -xzf "$cache"/servers/trino/*.tar.gz -C "$home/all" --strip-components=1
   mv "$home/all/lib" "$home"
-  mv "$home/all/plugin/iceberg" "$home/plugin"
+  for plugin in "${trino_plugins[@]}"; do mv "$home/all/plugin/$plugin" "$home/plugin"; done
   rm -rf "$home/all"
 }
 
 install_trino() {
   local archive=("$cache"/servers/trino/*.tar.gz)
-  basename "${archive[0]}" >"$scratch/trino-archive"
+  echo "$(basename "${archive[0]}") ${trino_plugins[*]}" >"$scratch/trino-archive"
   once_per_change "$scratch/trino-archive" unpack_trino
   export NUNATAK_TEST_TRINO=$cache/trino
 }

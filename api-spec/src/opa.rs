@@ -40,17 +40,18 @@ pub struct OpaAction {
 }
 
 /// One of the fields is set.
+// The names are boxed, so that a batch takes little more memory than its text.
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TrinoResource {
     pub user: Option<TrinoUser>,
     pub catalog: Option<TrinoCatalog>,
-    pub schema: Option<TrinoName>,
-    pub table: Option<TrinoName>,
-    pub column: Option<TrinoName>,
-    pub function: Option<TrinoName>,
-    pub catalog_session_property: Option<TrinoName>,
+    pub schema: Option<Box<TrinoName>>,
+    pub table: Option<Box<TrinoName>>,
+    pub column: Option<Box<TrinoName>>,
+    pub function: Option<Box<TrinoName>>,
+    pub catalog_session_property: Option<Box<TrinoName>>,
 }
 
 #[derive(Debug, Deserialize, ToSchema)]

@@ -82,19 +82,28 @@ impl Store {
         location: &Location,
         owner: Option<Uuid>,
     ) -> Result<Occupancy> {
-        let (key, end) = key_range(location);
-        let owner = owner.unwrap_or_default();
-        let neighbours = self
-            .db()
-            .fetch(NEIGHBOURS, params![&key, &end, owner])
-            .await?;
-        let claimed = occupancy(&neighbours, &key, owner)?;
+        let claimed = self.occupancy_by_claims(location, owner).await?;
         // This is asked second, so that a table which is dropped in between is found by one of the two.
         let may_be_held = matches!(claimed, Occupancy::Free | Occupancy::BeingPurged(_));
         if may_be_held && self.is_held_with_restrictions(location).await? {
             return Ok(Occupancy::HeldWithRestrictions);
         }
         Ok(claimed)
+    }
+
+    /// As [`Self::occupancy`], but passes over the dropped tables that have given up their claims.
+    pub(crate) async fn occupancy_by_claims(
+        &self,
+        location: &Location,
+        owner: Option<Uuid>,
+    ) -> DbResult<Occupancy> {
+        let (key, end) = key_range(location);
+        let owner = owner.unwrap_or_default();
+        let neighbours = self
+            .db()
+            .fetch(NEIGHBOURS, params![&key, &end, owner])
+            .await?;
+        occupancy(&neighbours, &key, owner)
     }
 
     /// Whether a location overlaps that of a table in any managed catalog.

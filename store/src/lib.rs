@@ -183,7 +183,7 @@ pub use queues::{Lane, Queue};
 pub use recoveries::{HeldTable, KnownTable, Recoveries};
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
-pub use restore::DropHold;
+pub use restore::{ClosedDrops, DropHold};
 pub use restrictions::{RestrictedTable, Restrictions, StoredRestriction};
 pub use roles::{CatalogRoles, PrincipalRoles};
 pub use scope::Scope;

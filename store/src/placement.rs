@@ -49,8 +49,11 @@ impl ManagedPointers {
         let own_folder = managed_folder_name(name.name.as_str());
         let nested = format!("{path}/{own_folder}");
         // Some table may have asked for the namespace's folder as its own location.
-        let is_blocked =
-            self.store.occupancy(&self.real(&nested)?, None).await? == Occupancy::Taken;
+        let is_blocked = self
+            .store
+            .occupancy_by_claims(&self.real(&nested)?, None)
+            .await?
+            == Occupancy::Taken;
         let folder = if is_blocked {
             format!("{base}/{own_folder}")
         } else {

@@ -43,6 +43,7 @@ pub struct Attempt {
     request: Vec<u8>,
     has_changed: Arc<AtomicBool>,
     has_gone_upstream: Arc<AtomicBool>,
+    has_met_restrictions: AtomicBool,
 }
 
 /// How far the request that holds a key has got. It is stored as JSON, so its fields are a file
@@ -81,7 +82,20 @@ impl Attempt {
             request,
             has_changed: Arc::default(),
             has_gone_upstream: Arc::default(),
+            has_met_restrictions: AtomicBool::default(),
         }
+    }
+
+    /// Notes that the attempt has been allowed to read only a part of a table.
+    pub fn note_restrictions(&self) {
+        self.has_met_restrictions.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the attempt has done nothing but read a part of a restricted table.
+    pub fn is_restricted_read(&self) -> bool {
+        self.has_met_restrictions.load(Ordering::Relaxed)
+            && !self.has_changed()
+            && !self.has_gone_upstream()
     }
 
     /// Whether a change in our own database has been committed, and the key with it.

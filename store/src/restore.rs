@@ -17,8 +17,15 @@ pub struct DropHold<'a> {
     store: &'a Store,
     catalog: &'a CatalogRecord,
     custodian: &'a Custodian,
-    /// The drops of the tables that restrict the caller. It sees their names, and no more.
-    closed: Vec<Uuid>,
+    closed: ClosedDrops,
+}
+
+/// The drops of the tables that restrict a caller. It sees their names, and not their files.
+#[derive(Clone)]
+pub struct ClosedDrops {
+    pub ids: Vec<Uuid>,
+    /// Whoever could lift a table's restrictions may also restore it, or end its hold.
+    pub may_be_managed: bool,
 }
 
 fn dropped(row: &Row, closed: &[Uuid]) -> Result<Dropped> {
@@ -53,7 +60,7 @@ impl<'a> DropHold<'a> {
         store: &'a Store,
         catalog: &'a CatalogRecord,
         custodian: &'a Custodian,
-        closed: Vec<Uuid>,
+        closed: ClosedDrops,
     ) -> Self {
         Self {
             store,
@@ -93,7 +100,7 @@ impl<'a> DropHold<'a> {
             page.fetch_limit()
         ];
         let rows = self.store.db().fetch(sql, values).await?;
-        let items = rows.iter().map(|row| dropped(row, &self.closed));
+        let items = rows.iter().map(|row| dropped(row, &self.closed.ids));
         let items = items.collect::<Result<_>>()?;
         Ok(page.page_by(items, |item| item.id.clone()))
     }
@@ -119,8 +126,8 @@ impl<'a> DropHold<'a> {
         if let Some(id) = id {
             rows.retain(|row| row.get::<Uuid>("id").is_ok_and(|own| id.parse() == Ok(own)));
         }
-        let is_closed = |row: &Row| row.get("id").is_ok_and(|id| self.closed.contains(&id));
-        if rows.iter().any(is_closed) {
+        let is_closed = |row: &Row| row.get("id").is_ok_and(|id| self.closed.ids.contains(&id));
+        if !self.closed.may_be_managed && rows.iter().any(is_closed) {
             return Err(ErrorKind::Forbidden.with(format!(
                 "The dropped table {name} has a restriction that applies to the caller"
             )));

@@ -46,7 +46,7 @@ def test_the_studies_of_a_slow_store_of_growth_of_health_and_of_a_soak_run(tmp_p
     command = [
         sys.executable,
         BENCH / "main.py",
-        "--only=inspection,slow_store,linearity,soak",
+        "--only=inspection,slow_store,linearity,soak,restrictions",
         "--shrink=50",
     ]
     command += ["--seconds=1", "--rounds=1"]
@@ -56,6 +56,7 @@ def test_the_studies_of_a_slow_store_of_growth_of_health_and_of_a_soak_run(tmp_p
         assert row in report, report
     for row in ("pass over 40 empty tables", "| A transaction's tables | 2 |", "| Open files |"):
         assert row in report, report
+    assert "A cleaned table of 200 files" in report and "| An append of one file |" in report, report
     assert "health of 2,000 tables" in report and "| `nunatak inspect`" in report, report
 
 

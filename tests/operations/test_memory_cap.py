@@ -18,6 +18,7 @@ from support.memory_cap import capped_server
 from support.paths import REPOSITORY
 from support.payloads import catalog_body, set_property
 from support.replies import ok
+from support.restrictions import question, trust
 from support.servers import s3
 
 DOCUMENT = json.loads((REPOSITORY / "api-spec/openapi.json").read_text())
@@ -36,6 +37,7 @@ ATTACHMENT = {"target": {"type": "namespace", "path": ["n#"]}, "parameters": PRO
 GRANT = {"grant": {"type": "table", "namespace": ["n#"], "tableName": "t#", "privilege": "TABLE_LIST"}}
 CONDITION = {"type": "in", "term": "id", "values": [1]}
 UUID_MATCHES = {"type": "assert-table-uuid", "uuid": "u#"}
+TRINO_TABLE = {"table": {"catalogName": "system", "schemaName": "s#", "tableName": "t#", "columns": ["c#"]}}
 
 WEBHOOK_UPDATE = {"url": "u#", "actions": ["commit-table"], "secret": "s#", "headers": {"h#": "v"}}
 # The templates of every route that takes JSON. `NAME` stands for a name that is new in each request.
@@ -101,6 +103,13 @@ TEMPLATES = {
     "restore_view": [{"to": RENAME["destination"]}],
     "set_table_protection": [{"protected": False}],
     "set_namespace_protection": [{"protected": False}],
+    "put_restriction": [
+        {"rowFilter": CONDITION, "masks": [{"column": "c#", "action": "show-last-4"}], "except": ["r#"]}
+    ],
+    "opa_allow": [question("SelectFromColumns", resource=TRINO_TABLE)],
+    "opa_batch": [question("FilterTables", filterResources=[{}, TRINO_TABLE])],
+    "opa_row_filters": [question("GetRowFilters", resource=TRINO_TABLE)],
+    "opa_column_masks": [question("GetColumnMask", filterResources=[{"column": TRINO_TABLE["table"]}])],
     "create_webhook": [{"name": "NAME", "url": "u#", "actions": ["commit-table"], "headers": {"h#": "v"}}],
     "update_webhook": [WEBHOOK_UPDATE],
     "check_webhook_update": [WEBHOOK_UPDATE],
@@ -128,6 +137,7 @@ class Caller:
     def __init__(self, server):
         self.address = server.origin.removeprefix("http://")
         self.headers = {"Authorization": f"Bearer {server.token()}"}
+        self.opa_key = "missing"
         self.names = (f"n{number:03x}" for number in itertools.count())
 
     def start(self, route, name, body=None, **headers):
@@ -135,6 +145,7 @@ class Caller:
         method, path, _ = ROUTES[route]
         catalog = "mirror" if route == "send_notification" else "default"
         path = re.sub(r"{prefix}|{catalogName}", catalog, path).replace("{namespace}", "ns")
+        path = path.replace("{key}", self.opa_key)
         connection = http.client.HTTPConnection(self.address, timeout=300)
         body = body and body.replace(b"NAME", name.encode())
         connection.request(method, re.sub(r"{.*?}", name, path), body, self.headers | headers)
@@ -194,6 +205,9 @@ def test_the_largest_body_of_each_shape_on_every_route(capped):
     store = {"storageType": "S3", "endpoint": "http://store.invalid", "credentials": s3.KEYS}
     capped.manage("POST", "catalogs", catalog_body("mirror", "s3://b", **store) | {"type": "EXTERNAL"})
     caller = Caller(capped)
+    capped.manage("POST", "principals", {"principal": {"name": "trino"}})
+    trust(capped, "trino", "users")
+    caller.opa_key = capped.manage("GET", "principals/trino/opa")["path"].rsplit("/", 1)[1]
     statuses = {}
     for route, templates in TEMPLATES.items():
         for template in templates:

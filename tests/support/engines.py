@@ -8,6 +8,7 @@ the server vends or the requests that it signs.
 import contextlib
 import copy
 import dataclasses
+import functools
 import os
 import re
 import sys
@@ -29,6 +30,7 @@ from support.servers.upstreams import jars
 
 # These are the privileges of the login that docker-compose.yml sets up.
 PRIVILEGES = ["NAMESPACE_FULL_METADATA", "TABLE_FULL_METADATA", "VIEW_FULL_METADATA", "TABLE_WRITE_DATA"]
+TRINO_USER = "analyst"
 SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
 
 
@@ -45,6 +47,12 @@ class Lake:
 
     def __post_init__(self):
         self.credential = self.server.create_user(self.name, f"{self.name}-user", *PRIVILEGES)
+
+    def as_new_user(self, name, *privileges):
+        """This catalog for a new principal, whose roles have its name and these privileges."""
+        lake = copy.copy(self)
+        lake.credential = self.server.create_user(self.name, name, *privileges)
+        return lake
 
     def as_person_with(self, preset, namespace):
         """This catalog for a new principal, whom one command has given a preset on a namespace."""
@@ -188,10 +196,11 @@ def commit_equality_deletes(session, java_table, location, size, rows, column_id
 
 
 @contextlib.contextmanager
-def running_trino(folder, lake, **other_logins):
+def running_trino(folder, lake, more_settings=None, **other_logins):
     """Starts Trino, and yields a function that runs a statement and returns its rows.
 
     Each of `other_logins` is a `Lake`, and becomes one more catalog of Trino's under its keyword.
+    `more_settings` has text to add to files in Trino's `etc`, by their paths.
     """
     home = Path(os.environ["NUNATAK_TEST_TRINO"])
     port = free_port()
@@ -213,6 +222,9 @@ def running_trino(folder, lake, **other_logins):
     for name, login in ({lake.name: lake} | other_logins).items():
         (block,) = login.blocks("Trino")
         (folder / "etc" / "catalog" / f"{name}.properties").write_text(block)
+    for path, text in (more_settings or {}).items():
+        with (folder / "etc" / path).open("a") as file:
+            file.write(text)
     command = [os.environ["NUNATAK_TEST_TRINO_JAVA"], *SMALL_JVM, "-Xmx2g", "-XX:+UseG1GC"]
     command += ["-XX:ReservedCodeCacheSize=256m", "-Djdk.attach.allowAttachSelf=true"]
     command += [f"-Duser.home={folder}", f"-Djava.io.tmpdir={folder}", "-Dconfig=etc/config.properties"]
@@ -225,11 +237,16 @@ def running_trino(folder, lake, **other_logins):
     with (
         (folder / "trino.log").open("w") as log,
         running(command, port, cwd=folder, env=keyless_environment(folder), stdout=log, stderr=log),
-        trino.dbapi.connect("127.0.0.1", port, user="analyst", catalog=lake.name) as connection,
+        contextlib.ExitStack() as connections,
     ):
 
-        def sql(statement):
-            return [tuple(row) for row in connection.cursor().execute(statement).fetchall()]
+        @functools.cache
+        def connection_of(user):
+            connection = trino.dbapi.connect("127.0.0.1", port, user=user, catalog=lake.name)
+            return connections.enter_context(connection)
+
+        def sql(statement, user=TRINO_USER):
+            return [tuple(row) for row in connection_of(user).cursor().execute(statement).fetchall()]
 
         wait_until("Trino has started", has_started)
         wait_until_trino_can_scan(sql)

@@ -5,29 +5,27 @@ use axum::Extension;
 use axum::extract::{FromRequest, Request, State};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::opa::{OpaColumnMasks, OpaDecision, OpaIndexes, OpaRequest, OpaRowFilters};
-use nunatak_catalog::{Result, cpu};
+use nunatak_catalog::Result;
 use nunatak_service::authn::Questioner;
 use nunatak_service::operations::trino::Question;
 use serde::Serialize;
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
+use crate::http::AppState;
 use crate::http::error::{ApiError, ApiResult};
 use crate::http::extract::raw_segment;
-use crate::http::json::{self, SecretJson};
+use crate::http::intake::Intake;
+use crate::http::json::{Json, SecretJson};
 use crate::http::layers::Routine;
 use crate::http::request_id::RequestId;
-use crate::http::{AppState, intake};
-
-/// A batch names every table of a schema, in about a hundred bytes each.
-const MAX_QUESTION_BYTES: usize = 8 << 20;
 
 pub fn routes() -> Routes {
     Routes::default()
-        .add(routes!(opa_allow), Effect::Query)
-        .add(routes!(opa_batch), Effect::Query)
-        .add(routes!(opa_row_filters), Effect::Query)
-        .add(routes!(opa_column_masks), Effect::Query)
+        .add_with_body(routes!(opa_allow), Intake::QUESTION, Effect::Query)
+        .add_with_body(routes!(opa_batch), Intake::QUESTION, Effect::Query)
+        .add_with_body(routes!(opa_row_filters), Intake::QUESTION, Effect::Query)
+        .add_with_body(routes!(opa_column_masks), Intake::QUESTION, Effect::Query)
 }
 
 /// The path below which the engine with this key asks.
@@ -49,8 +47,7 @@ impl FromRequest<AppState> for Asked {
         let key = raw_segment(&parts, "{key}")?;
         let request_id = RequestId::of(&parts.extensions);
         let engine = state.authenticator.questioner(key, request_id).await?;
-        let body = intake::take_form(&parts, body, MAX_QUESTION_BYTES).await?;
-        let request = cpu::run(body.len(), || json::parse(&body))?;
+        let Json(request) = Json::from_request(Request::from_parts(parts, body), state).await?;
         Ok(Self { engine, request })
     }
 }

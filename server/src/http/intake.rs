@@ -23,6 +23,8 @@ const ORDINARY_BYTES: usize = 1 << 20;
 const UNWANTED_BYTES: usize = 64 << 10;
 /// For what can name every column of a table, or a thousand files.
 const QUERY_BYTES: usize = 2 << 20;
+/// For a trusted engine's question, which names every table of a schema in a hundred bytes each.
+const QUESTION_BYTES: usize = 8 << 20;
 /// For schemas and commits.
 const METADATA_BYTES: usize = 32 << 20;
 /// Enough for 200,000 columns, or for the expiry of 300,000 snapshots with an update for each.
@@ -41,7 +43,8 @@ const BODY: &str = "The request body";
 #[derive(Clone, Copy)]
 pub struct Intake {
     pub max_bytes: usize,
-    right: Right,
+    /// This is `None` on a route that has proved its caller before it takes the body.
+    right: Option<Right>,
     /// What the operation reserves by itself, as a percentage of the parsed body. Planning a scan
     /// does that for its filter, so a body that left no room for it could never be served.
     headroom_percent: usize,
@@ -51,7 +54,7 @@ impl Intake {
     pub const fn ordinary(right: Right) -> Self {
         Self {
             max_bytes: ORDINARY_BYTES,
-            right,
+            right: Some(right),
             headroom_percent: 0,
         }
     }
@@ -59,7 +62,7 @@ impl Intake {
     pub const fn query(right: Right) -> Self {
         Self {
             max_bytes: QUERY_BYTES,
-            right,
+            right: Some(right),
             headroom_percent: 34,
         }
     }
@@ -67,10 +70,16 @@ impl Intake {
     pub const fn metadata(right: Right) -> Self {
         Self {
             max_bytes: METADATA_BYTES,
-            right,
+            right: Some(right),
             headroom_percent: 0,
         }
     }
+
+    pub const QUESTION: Self = Self {
+        max_bytes: QUESTION_BYTES,
+        right: None,
+        headroom_percent: 0,
+    };
 
     pub fn max_values(self) -> usize {
         (self.max_bytes / 4).min(MAX_VALUES)
@@ -189,7 +198,9 @@ async fn screen(parts: &mut Parts, state: &AppState) -> Result<()> {
 }
 
 async fn ask_gate(parts: &mut Parts, state: &AppState) -> Result<()> {
-    let right = Intake::of(parts)?.right;
+    let Some(right) = Intake::of(parts)?.right else {
+        return Ok(());
+    };
     // The handler's first argument has taken the session, so the token is verified again.
     let session = Session::from_request_parts(parts, state).await;
     let session = session.map_err(|refusal| refusal.0)?;

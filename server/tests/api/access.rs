@@ -37,6 +37,11 @@ fn body_for(operation: &str) -> Value {
         | "restore_table"
         | "restore_view"
         | "start_recovery"
+        | "put_restriction"
+        | "opa_allow"
+        | "opa_batch"
+        | "opa_row_filters"
+        | "opa_column_masks"
         | "plan_table_scan" => {
             json!({})
         }
@@ -93,11 +98,14 @@ fn path_for(template: &str) -> String {
         | "{importId}"
         | "{recoveryId}"
         | "{webhookName}"
+        | "{restrictionName}"
+        | "{key}"
         | "{principalName}"
         | "{principalRoleName}"
         | "{catalogRoleName}" => "other",
         other if other.starts_with('{') => panic!("parameter {other} has no case in this test"),
         "search" => "search?text=t",
+        "view-as" => "view-as?principal=other",
         literal => literal,
     });
     segments.collect::<Vec<_>>().join("/")
@@ -137,6 +145,8 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
         };
         let expected = match id {
             "who_am_i" => [401, 200, 200],
+            // No token stands in for an engine's key.
+            _ if template.contains("{key}") => [401; 3],
             _ if FILTERED.contains(&id) => [401, 403, 200],
             _ => [401, 403, 403],
         };

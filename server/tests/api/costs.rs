@@ -31,7 +31,7 @@ fn each_request_has_a_fixed_cost_once_its_caller_is_known() {
     user.create_table("first", json!({}));
     user.commit("first", set_property("k", "v")).ok();
 
-    assert_eq!(cost(&server, || user.create_table("t", json!({}))), (14, 1));
+    assert_eq!(cost(&server, || user.create_table("t", json!({}))), (15, 1));
     assert_eq!(cost(&server, || user.load("t")), (1, 0));
     assert_eq!(
         cost(&server, || user
@@ -62,6 +62,23 @@ fn each_request_has_a_fixed_cost_once_its_caller_is_known() {
     let expiry =
         json!([1, 2].map(|id| json!({"action": "remove-snapshots", "snapshot-ids": [id]})));
     assert_eq!(cost(&server, || user.commit("t", expiry).ok()), (5, 1));
+}
+
+#[test]
+fn restrictions_cost_nothing_to_those_whom_they_do_not_restrict() {
+    let server = Server::start();
+    let user = server.user("user", &[("ns", "TABLE_READ_DATA")]);
+    for name in ["t", "restricted"] {
+        server.create_table(name, json!({}));
+    }
+    let path = "m/catalogs/default/namespaces/ns/tables/restricted/restrictions/r";
+    server
+        .put(path, json!({"rowFilter": false, "except": ["user"]}))
+        .ok();
+    for name in ["t", "restricted"] {
+        user.load(name);
+        assert_eq!(cost(&server, || user.load(name)), (1, 0), "{name}");
+    }
 }
 
 #[test]

@@ -53,6 +53,11 @@ fn a_caller_with_no_right_learns_nothing_of_its_body_on_any_route() {
             }
             routes += 1;
             let limit = operation["x-max-body"]["bytes"].as_u64().expect(path);
+            // Trino's routes take no token. `test_memory_cap.py` tries them with a key.
+            if path.contains("{key}") {
+                send(&server, "POST", &path.replace("{key}", "k"), "{").expect(401);
+                continue;
+            }
             let name = |segment| match segment {
                 "{prefix}" | "{catalogName}" => "default",
                 _ if segment.starts_with('{') => "ns",

@@ -425,6 +425,9 @@ impl Gate {
         if open.record.is_mirror() || allowed.restricted.is_some() {
             access = access.and(Some(Access::Read));
         }
+        if let (Some(_), Some(attempt)) = (&allowed.restricted, &request.caller.attempt) {
+            attempt.note_restrictions();
+        }
         let reads_a_copy = allowed
             .restricted
             .as_ref()

@@ -14,10 +14,9 @@ use nunatak_catalog::{
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{
-    Authors, CatalogRecord, DropHold, Liberty, Listing, Maintenance, Plans, Policies, Protections,
+    Authors, CatalogRecord, ClosedDrops, DropHold, Liberty, Listing, Maintenance, Plans, Policies, Protections,
     Reports, Restrictions, Role, Securable, Store, StoredRestriction, VouchedViews,
 };
-use uuid::Uuid;
 
 use super::restricted::Restricted;
 use super::{DataPermit, Object};
@@ -48,7 +47,7 @@ pub struct Permit {
     /// Set for a read of a table that restricts the caller.
     pub(super) restricted: Option<Restricted>,
     /// The dropped tables that restrict the caller. It is set for an action on dropped tables.
-    pub(super) closed_drops: Option<Vec<Uuid>>,
+    pub(super) closed_drops: Option<ClosedDrops>,
     /// Records the change if the action is one, and otherwise refuses changes.
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,

@@ -12,7 +12,7 @@ use nunatak_catalog::{
 };
 use nunatak_manifests::Policy;
 use nunatak_storage::Location;
-use nunatak_store::{CleanedTables, Found, RuleSet, Securable, StoredRestriction};
+use nunatak_store::{CleanedTables, ClosedDrops, Found, RuleSet, Securable, StoredRestriction};
 use uuid::Uuid;
 
 use super::access::Subject;
@@ -52,18 +52,15 @@ pub(super) fn restrictions_on(
 }
 
 impl Subject<'_> {
-    /// Returns the drops of the tables that restrict the caller, unless it could lift restrictions.
-    pub(super) async fn closed_drops(&self, catalog: Uuid) -> Result<Vec<Uuid>> {
-        let to_lift = Privilege::CatalogManageAccess.into();
-        if self
-            .has_any_of(to_lift, &Securable::catalog(catalog))
-            .await?
-        {
-            return Ok(Vec::new());
-        }
+    /// Returns the drops of the tables that restrict the caller.
+    pub(super) async fn closed_drops(&self, catalog: Uuid) -> Result<ClosedDrops> {
         let tables = self.restricting_tables(Some(catalog)).await?.into_iter();
         let dropped = tables.filter(|table| table.is_dropped);
-        Ok(dropped.map(|table| table.id).collect())
+        let to_lift = Privilege::CatalogManageAccess.into();
+        Ok(ClosedDrops {
+            ids: dropped.map(|table| table.id).collect(),
+            may_be_managed: self.has_any_of(to_lift, &Securable::catalog(catalog)).await?,
+        })
     }
 
     /// Fails if the table's restrictions rule out the action. Returns those that the permit has to

@@ -72,7 +72,7 @@ async fn list_restrictions(
 /// Get a restriction, with the present names of its columns
 #[utoipa::path(
     get,
-    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{name}",
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{restrictionName}",
     tag = "restrictions",
     responses((status = OK, body = Restriction)),
 )]
@@ -89,7 +89,7 @@ async fn get_restriction(
 /// Add a restriction to a table, or replace one
 #[utoipa::path(
     put,
-    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{name}",
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{restrictionName}",
     tag = "restrictions",
     request_body = Restriction,
     responses((status = OK, body = Restriction)),
@@ -108,7 +108,7 @@ async fn put_restriction(
 /// Lift a restriction
 #[utoipa::path(
     delete,
-    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{name}",
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/restrictions/{restrictionName}",
     tag = "restrictions",
     responses((status = NO_CONTENT)),
 )]

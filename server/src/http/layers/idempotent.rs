@@ -148,7 +148,8 @@ fn lost_reply() -> Error {
 /// Records what has become of this attempt, and says whose outcome the client is to get.
 async fn conclude(keys: &Idempotency, keyed: &Keyed, response: Response) -> Result<Conclusion> {
     let status = response.status();
-    if status == StatusCode::UNAUTHORIZED {
+    // An earlier plan may be from before a restriction, and making another does no harm.
+    if status == StatusCode::UNAUTHORIZED || keyed.attempt.is_restricted_read() {
         return Ok(Conclusion::Own(response));
     }
     let is_final_refusal = status.is_client_error()

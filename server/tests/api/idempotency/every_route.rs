@@ -134,6 +134,9 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
             json!({"protected": false}),
         );
     }
+    let restriction = format!("m/catalogs/default/{TABLE}/restrictions/r");
+    thrice("PUT", &restriction, json!({"rowFilter": false}));
+    thrice("DELETE", &restriction, Value::Null);
     server.create_table("back", json!({}));
     server.post("namespaces/ns/views", view("seen")).ok();
     for path in ["tables/back", "views/seen"] {

@@ -73,7 +73,7 @@ impl Question<'_> {
             &resource.catalog_session_property,
         ];
         let name = match (named.into_iter().flatten().next(), &resource.catalog) {
-            (Some(name), _) => name,
+            (Some(name), _) => &**name,
             (None, Some(catalog)) => {
                 of_catalog.catalog_name.clone_from(&catalog.name);
                 &of_catalog
@@ -97,7 +97,7 @@ impl Question<'_> {
                 Audit::Refusal
             },
         };
-        let target = self.action.target_resource.table.as_ref();
+        let target = self.action.target_resource.table.as_deref();
         decider.decide(operation, resource, target).await
     }
 }

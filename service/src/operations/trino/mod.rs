@@ -13,7 +13,7 @@ mod sql;
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::try_join_all;
 use nunatak_api_spec::opa::{OpaAction, OpaInput, TrinoColumnMask, TrinoExpression, TrinoName};
 use nunatak_catalog::Result;
 use nunatak_store::EngineSettings;
@@ -70,14 +70,11 @@ impl<'a> Question<'a> {
     /// Returns the positions of the resources that are allowed or, for one table's columns, of those.
     pub async fn allowed_indexes(&self) -> Result<Vec<usize>> {
         let resources = &self.action.filter_resources;
-        let checks: Vec<_> = resources
-            .iter()
-            .map(|resource| self.decide(resource))
-            .collect();
-        let decisions: Vec<bool> = stream::iter(checks)
-            .buffered(CHECKS_AT_ONCE)
-            .try_collect()
-            .await?;
+        let mut decisions = Vec::new();
+        for some in resources.chunks(CHECKS_AT_ONCE) {
+            let checks = some.iter().map(|resource| self.decide(resource));
+            decisions.extend(try_join_all(checks).await?);
+        }
         if self.action.operation == "FilterColumns" {
             let table = resources
                 .first()
@@ -91,7 +88,7 @@ impl<'a> Question<'a> {
     }
 
     pub async fn row_filters(&self) -> Result<Vec<TrinoExpression>> {
-        let expression = match self.reading(self.action.resource.table.as_ref()).await? {
+        let expression = match self.reading(self.action.resource.table.as_deref()).await? {
             Reading::Whole | Reading::Missing => None,
             Reading::Closed => Some(sql::NO_ROWS.into()),
             Reading::Restricted(policy, table) => {
@@ -109,7 +106,9 @@ impl<'a> Question<'a> {
     /// Trino asks about the columns of one table at a time.
     pub async fn column_masks(&self) -> Result<Vec<TrinoColumnMask>> {
         let resources = self.action.filter_resources.iter();
-        let columns: Vec<_> = resources.map(|resource| resource.column.as_ref()).collect();
+        let columns: Vec<_> = resources
+            .map(|resource| resource.column.as_deref())
+            .collect();
         let first = columns.first().copied().flatten();
         let reading = self.reading(first).await?;
         let mask_of = |column: Option<&TrinoName>| {
