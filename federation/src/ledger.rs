@@ -26,6 +26,17 @@ pub trait Ledger: Send + Sync {
     /// Takes back the announcement of a change that has certainly not been made.
     async fn withdraw(&self, announcement: Announcement) -> Result<()>;
 
+    /// Gives the name `to` the restrictions of `from` too, and returns the names of those that it did
+    /// not have yet.
+    async fn copy_restrictions(&self, _from: &TableName, _to: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Undoes [`Self::copy_restrictions`].
+    async fn remove_restrictions(&self, _table: &TableName, _names: &[String]) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the request's audit record, and keeps the grants in step with the change.
     /// `is_certain` is false if the change only may have been made.
     async fn record(

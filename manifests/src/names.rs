@@ -6,6 +6,9 @@ use std::collections::HashMap;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_metadata::schema::{Column, Columns, Schema};
 
+/// The table property that says which fields the columns of a file without field ids are.
+pub(crate) const NAME_MAPPING: &str = "schema.name-mapping.default";
+
 pub(crate) struct Names<'a> {
     pub columns: Columns<'a>,
     is_case_sensitive: bool,

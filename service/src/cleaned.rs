@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nunatak_catalog::{
     ContentHash, Error, ErrorKind, Fingerprint, Loaded, MetadataCache, Pointer, Result, TableName,
 };
-use nunatak_manifests::vended_folder;
+use nunatak_manifests::{CopyState, vended_folder};
 use nunatak_storage::{Location, Storage};
 use nunatak_store::{CatalogRecord, CleanedTable, CleanedTables, RuleSet, Shown};
 
@@ -27,6 +27,28 @@ pub(crate) enum Wait {
     /// Any version will do, as for a credential, which reaches them all.
     ForFirstVersion,
     ForRefresh,
+}
+
+/// Loads the replaced version of a cleaned table that has a snapshot, if it is still kept.
+pub(crate) async fn load_replaced(
+    copy: &CleanedTable,
+    snapshot_id: i64,
+    storage: &Storage,
+    cache: &MetadataCache,
+) -> Result<Option<Loaded>> {
+    let Some(state_file) = &copy.state_file else {
+        return Ok(None);
+    };
+    let state = CopyState::read(storage, state_file).await?;
+    let Some(version) = state.version_with(snapshot_id) else {
+        return Ok(None);
+    };
+    let pointer = Pointer {
+        file: version.file,
+        fingerprint: Fingerprint::Content(version.hash),
+    };
+    let folders = vec![vended_folder(&copy.folder)?];
+    cache.load_table(storage, pointer, folders).await.map(Some)
 }
 
 /// A restricted table, as a request has just found it.

@@ -12,6 +12,12 @@ use uuid::Uuid;
 use crate::db::{DbResult, Row, Transaction, params, to_json};
 use crate::{NamespaceRow, Securable, Store, claims, lookup};
 
+/// Finds the restorable tables that have restrictions.
+pub(crate) const HELD_WITH_RESTRICTIONS: &str = "
+    SELECT id, claims
+    FROM dropped
+    WHERE restrictions IS NOT NULL AND expires_ms > (SELECT now_ms FROM clock)";
+
 /// One drop of a table or view, and the time for which it can be undone.
 pub(crate) struct Hold {
     /// The id of the row in `dropped`, and of the purge's job if there is one.
@@ -144,16 +150,8 @@ impl Store {
     /// Whether a location overlaps a restorable table that has restrictions. Whoever had a table
     /// there could read all its files.
     pub(crate) async fn is_held_with_restrictions(&self, location: &Location) -> Result<bool> {
-        let sql = "SELECT claims
-                   FROM dropped
-                   WHERE restrictions IS NOT NULL AND expires_ms > (SELECT now_ms FROM clock)";
-        for row in self.db().fetch(sql, params![]).await? {
-            let Claims { owned, guarded, .. } = claims_of(&row)?;
-            if owned
-                .iter()
-                .chain(&guarded)
-                .any(|held| held.overlaps(location))
-            {
+        for row in self.db().fetch(HELD_WITH_RESTRICTIONS, params![]).await? {
+            if claims_of(&row)?.overlap_any([location]) {
                 return Ok(true);
             }
         }
@@ -168,9 +166,7 @@ impl Store {
                    WHERE NOT purge AND expires_ms > (SELECT now_ms FROM clock)";
         let mut files = Vec::new();
         for row in self.db().fetch(sql, params![]).await? {
-            let Claims { owned, guarded, .. } = claims_of(&row)?;
-            let overlaps = |held: &Location| folders.iter().any(|folder| folder.overlaps(held));
-            if owned.iter().chain(&guarded).any(overlaps) {
+            if claims_of(&row)?.overlap_any(folders) {
                 files.push(row.get("metadata_file")?);
             }
         }

@@ -14,7 +14,9 @@ use uuid::Uuid;
 
 use crate::db::Transaction;
 use crate::reservation::Reserved;
-use crate::{CatalogRecord, Purge, Purged, Securable, Store, announced, namespaces, shadows};
+use crate::{
+    CatalogRecord, Purge, Purged, Securable, Store, announced, namespaces, restrictions, shadows,
+};
 
 /// The [`Ledger`] of one external catalog, for the length of one request.
 pub struct StoreLedger {
@@ -88,6 +90,21 @@ impl Ledger for StoreLedger {
         tx.commit().await
     }
 
+    async fn copy_restrictions(&self, from: &TableName, to: &TableName) -> Result<Vec<String>> {
+        let from = self.tabular(Kind::Table, from).id();
+        let mut tx = self.store.db().begin().await?;
+        let names =
+            restrictions::copy_shadow(&mut tx, from, &self.tabular(Kind::Table, to)).await?;
+        tx.commit().await?;
+        Ok(names)
+    }
+
+    async fn remove_restrictions(&self, table: &TableName, names: &[String]) -> Result<()> {
+        let mut tx = self.store.db().begin().await?;
+        restrictions::remove(&mut tx, self.tabular(Kind::Table, table).id(), names).await?;
+        tx.commit().await
+    }
+
     async fn record(
         &self,
         Announcement(id): Announcement,
@@ -117,8 +134,8 @@ impl Ledger for StoreLedger {
                 }
             }
             Change::Renamed { kind, from, to } => {
-                let names = (&self.tabular(kind, from), &self.tabular(kind, to));
-                shadows::rename(&mut tx, names, is_certain).await?;
+                shadows::rename(&mut tx, &self.tabular(kind, from), &self.tabular(kind, to))
+                    .await?;
             }
         }
         tx.commit().await

@@ -15,6 +15,13 @@ use crate::{
     CatalogRecord, NamespaceRow, Store, TabularRow, access, lookup, protection, restrictions,
 };
 
+/// Finds every table and view that has an origin.
+pub(crate) const SHARED_TABLES: &str = "
+    SELECT n.catalog_id, n.path, t.id, t.name, t.kind, t.origin
+    FROM tabulars AS t
+    JOIN namespaces AS n ON n.id = t.namespace_id
+    WHERE t.origin IS NOT NULL";
+
 /// Where an imported table came from. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
@@ -135,12 +142,8 @@ impl Store {
 
     /// Returns what any catalog has imported from `source` and has not yet released.
     pub async fn still_shared(&self, source: &str) -> Result<Vec<SharedTable>> {
-        let sql = "SELECT n.catalog_id, n.path, t.name, t.kind, t.origin
-                   FROM tabulars AS t
-                   JOIN namespaces AS n ON n.id = t.namespace_id
-                   WHERE t.origin IS NOT NULL";
         let mut shared = Vec::new();
-        for row in self.db().fetch(sql, params![]).await? {
+        for row in self.db().fetch(SHARED_TABLES, params![]).await? {
             let origin: Origin = row.json("origin")?;
             if origin.catalog == source {
                 let name = Namespace::from_path(row.get("path")?)?
@@ -196,7 +199,8 @@ impl Store {
         if !tx.execute(sql, values).await? {
             return Err(Error::contended(name));
         }
-        restrictions::settle_in(&mut tx, row.id, target.id).await?;
+        let source = from.lineage().next().unwrap_or_default();
+        restrictions::settle_in(&mut tx, row.id, (source, target.id)).await?;
         tx.commit().await
     }
 }

@@ -136,7 +136,7 @@ impl ManagedPointers {
                 Occupancy::HeldWithRestrictions => {
                     return Err(ErrorKind::Forbidden.with(format!(
                         "Location {location} overlaps that of a dropped table which has \
-                         restrictions; restore it, or end its hold"
+                         restrictions; restore it, or end its hold, which ends them too"
                     )));
                 }
                 Occupancy::BeingPurged(job) => {

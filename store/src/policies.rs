@@ -321,4 +321,15 @@ impl<'a> Policies<'a> {
     pub async fn applicable(&self) -> Result<Vec<Attachment>> {
         self.store.applicable_policies(self.object).await
     }
+
+    /// Returns the ids of all that the policy is attached to.
+    pub async fn targets(&self) -> Result<Vec<Uuid>> {
+        let sql = "SELECT object_id FROM policy_attachments WHERE policy_id = $1";
+        let rows = self
+            .store
+            .db()
+            .fetch(sql, params![self.object.id()])
+            .await?;
+        rows.iter().map(|row| Ok(row.get("object_id")?)).collect()
+    }
 }

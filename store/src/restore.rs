@@ -8,7 +8,9 @@ use nunatak_catalog::{
 };
 use uuid::Uuid;
 
+use crate::ClosedTables;
 use crate::db::{DbResult, Row, Transaction, params};
+use crate::dropped::HELD_WITH_RESTRICTIONS;
 use crate::dropped::claims_of;
 use crate::{CatalogRecord, Securable, Store, access, claims, jobs, lookup};
 
@@ -17,25 +19,17 @@ pub struct DropHold<'a> {
     store: &'a Store,
     catalog: &'a CatalogRecord,
     custodian: &'a Custodian,
-    closed: ClosedDrops,
+    closed: &'a ClosedTables,
 }
 
-/// The drops of the tables that restrict a caller. It sees their names, and not their files.
-#[derive(Clone)]
-pub struct ClosedDrops {
-    pub ids: Vec<Uuid>,
-    /// Whoever could lift a table's restrictions may also restore it, or end its hold.
-    pub may_be_managed: bool,
-}
-
-fn dropped(row: &Row, closed: &[Uuid]) -> Result<Dropped> {
+fn dropped(row: &Row, closed: &ClosedTables) -> Result<Dropped> {
     let id: Uuid = row.get("id")?;
     Ok(Dropped {
         id: id.to_string(),
         namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
         name: row.get("name")?,
         metadata_location: Some(row.get::<String>("metadata_file")?)
-            .filter(|file| !file.is_empty() && !closed.contains(&id)),
+            .filter(|file| !file.is_empty() && !closed.contains(id)),
         purge: row.get("purge")?,
         drop_timestamp: row.get("dropped_ms")?,
         expiry_timestamp: row.get("expires_ms")?,
@@ -60,7 +54,7 @@ impl<'a> DropHold<'a> {
         store: &'a Store,
         catalog: &'a CatalogRecord,
         custodian: &'a Custodian,
-        closed: ClosedDrops,
+        closed: &'a ClosedTables,
     ) -> Self {
         Self {
             store,
@@ -100,7 +94,7 @@ impl<'a> DropHold<'a> {
             page.fetch_limit()
         ];
         let rows = self.store.db().fetch(sql, values).await?;
-        let items = rows.iter().map(|row| dropped(row, &self.closed.ids));
+        let items = rows.iter().map(|row| dropped(row, self.closed));
         let items = items.collect::<Result<_>>()?;
         Ok(page.page_by(items, |item| item.id.clone()))
     }
@@ -126,8 +120,8 @@ impl<'a> DropHold<'a> {
         if let Some(id) = id {
             rows.retain(|row| row.get::<Uuid>("id").is_ok_and(|own| id.parse() == Ok(own)));
         }
-        let is_closed = |row: &Row| row.get("id").is_ok_and(|id| self.closed.ids.contains(&id));
-        if !self.closed.may_be_managed && rows.iter().any(is_closed) {
+        let is_closed = |row: &Row| row.get("id").is_ok_and(|id| self.closed.contains(id));
+        if !self.closed.may_lift && rows.iter().any(is_closed) {
             return Err(ErrorKind::Forbidden.with(format!(
                 "The dropped table {name} has a restriction that applies to the caller"
             )));
@@ -248,7 +242,16 @@ impl<'a> DropHold<'a> {
             return Err(ErrorKind::AlreadyExists
                 .with(format!("The name {to} is taken; restore it under another")));
         }
-        if !claims::apply(&mut tx, &claims_of(row)?, tabular).await? {
+        let claims = claims_of(row)?;
+        // A later table may have had the same folder, and its files are still there.
+        let held = tx.fetch(HELD_WITH_RESTRICTIONS, params![]).await?;
+        for other in &held {
+            let is_closed = !self.closed.may_lift && self.closed.contains(other.get("id")?);
+            if is_closed && claims_of(other)?.overlap_any(claims.all()) {
+                return Err(location_lost(from));
+            }
+        }
+        if !claims::apply(&mut tx, &claims, tabular).await? {
             return Err(location_lost(from));
         }
         for sql in [

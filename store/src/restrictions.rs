@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use crate::db::{DbResult, Row, Transaction, params, to_json};
 use crate::entities::Entity;
-use crate::{Origin, Securable, Store, access, cleaned, lookup, migrate, shadows};
+use crate::{Origin, Securable, Store, access, cleaned, lookup, migrate, origin, shadows};
 
 /// Every load of the table reads them all.
 const MAX_RESTRICTIONS: usize = 20;
@@ -36,7 +36,35 @@ pub struct RestrictedTable {
     pub id: Uuid,
     pub name: TableName,
     pub is_dropped: bool,
+    /// The ids of the catalog and the namespaces that it is in. A dropped table is in none.
+    enclosing: Vec<Uuid>,
     pub restrictions: Vec<StoredRestriction>,
+}
+
+/// The live and the dropped tables of one catalog that restrict a caller.
+pub struct ClosedTables {
+    pub tables: Vec<RestrictedTable>,
+    /// Whether the caller could lift their restrictions.
+    pub may_lift: bool,
+}
+
+impl ClosedTables {
+    /// Whether this is the id of one of the tables, or of its drop.
+    pub fn contains(&self, id: Uuid) -> bool {
+        self.tables.iter().any(|table| table.id == id)
+    }
+
+    /// Fails if the object with this id is or holds one of the tables, unless the caller may lift.
+    pub fn check_none_within(&self, id: Uuid) -> Result<()> {
+        let is_within = |table: &&RestrictedTable| table.id == id || table.enclosing.contains(&id);
+        match self.tables.iter().find(is_within) {
+            Some(table) if !self.may_lift => Err(ErrorKind::Forbidden.with(format!(
+                "This would concern table {}, of which the caller may only read a part",
+                table.name
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub(crate) fn of_row(row: &Row) -> DbResult<Vec<StoredRestriction>> {
@@ -71,14 +99,23 @@ fn upsert(all: &mut Vec<StoredRestriction>, restriction: StoredRestriction) {
     all.sort_by(|a, b| a.name.cmp(&b.name));
 }
 
-/// Takes the names that are no role of `catalog` out of every `except`.
-async fn keep_roles_of(
+/// Takes out of every `except` the names that are no role of the catalog `to`, or whose role there
+/// has a holder who lacks the role of that name in the catalog `from`. The two may be the same.
+async fn keep_roles(
     tx: &mut Transaction,
-    catalog: Uuid,
+    (from, to): (Uuid, Uuid),
     all: &mut [StoredRestriction],
 ) -> DbResult<()> {
-    let sql = "SELECT name FROM catalog_roles WHERE catalog_id = $1";
-    let rows = tx.fetch(sql, params![catalog]).await?;
+    let sql = "SELECT r.name
+               FROM catalog_roles AS r
+               WHERE r.catalog_id = $2 AND NOT EXISTS (
+                 SELECT principal_role_id FROM catalog_role_holders WHERE catalog_role_id = r.id
+                 EXCEPT
+                 SELECT h.principal_role_id
+                 FROM catalog_roles AS namesake
+                 JOIN catalog_role_holders AS h ON h.catalog_role_id = namesake.id
+                 WHERE namesake.catalog_id = $1 AND namesake.name = r.name)";
+    let rows = tx.fetch(sql, params![from, to]).await?;
     let roles = rows.iter().map(|row| row.get("name"));
     let roles: BTreeSet<&str> = roles.collect::<DbResult<_>>()?;
     for restriction in all {
@@ -88,13 +125,17 @@ async fn keep_roles_of(
     Ok(())
 }
 
-/// Makes a table's restrictions fit the catalog that it is in now.
-pub(crate) async fn settle_in(tx: &mut Transaction, table: Uuid, catalog: Uuid) -> Result<()> {
+/// Makes a table's restrictions fit the catalog that it has come to from another.
+pub(crate) async fn settle_in(
+    tx: &mut Transaction,
+    table: Uuid,
+    catalogs: (Uuid, Uuid),
+) -> Result<()> {
     let mut all = lock(tx, table).await?.unwrap_or_default();
     if all.is_empty() {
         return Ok(());
     }
-    keep_roles_of(tx, catalog, &mut all).await?;
+    keep_roles(tx, catalogs, &mut all).await?;
     write(tx, table, &all).await
 }
 
@@ -103,11 +144,11 @@ pub(crate) async fn forget_deleted_roles(tx: &mut Transaction, catalog: Uuid) ->
     for row in tx.fetch(RESTRICTED_TABLES, params![catalog]).await? {
         let id: Uuid = row.get("id")?;
         if !row.get::<bool>("is_dropped")? {
-            settle_in(tx, id, catalog).await?;
+            settle_in(tx, id, (catalog, catalog)).await?;
             continue;
         }
         let mut all = of_row(&row)?;
-        keep_roles_of(tx, catalog, &mut all).await?;
+        keep_roles(tx, (catalog, catalog), &mut all).await?;
         let sql = "UPDATE dropped SET restrictions = $2 WHERE id = $1";
         tx.execute(sql, params![id, &to_json(&all)?]).await?;
     }
@@ -122,7 +163,7 @@ pub(crate) async fn inherit(
     name: &TableName,
     origin: &Origin,
 ) -> Result<()> {
-    let sql = "SELECT t.restrictions
+    let sql = "SELECT c.id AS catalog_id, t.restrictions
                FROM catalogs AS c
                JOIN namespaces AS n ON n.catalog_id = c.id
                  AND n.path_key = CASE WHEN c.case_sensitive THEN $2 ELSE $3 END
@@ -139,12 +180,14 @@ pub(crate) async fn inherit(
         &name.name,
         &folded_name
     ];
-    let source = tx.fetch_optional(sql, values).await?;
-    let inherited = source.as_ref().map(of_row).transpose()?;
-    let inherited = inherited.unwrap_or_default();
+    let Some(source) = tx.fetch_optional(sql, values).await? else {
+        return Ok(());
+    };
+    let mut inherited = of_row(&source)?;
     if inherited.is_empty() {
         return Ok(());
     }
+    keep_roles(tx, (source.get("catalog_id")?, catalog), &mut inherited).await?;
     let mut all = lock(tx, table).await?.unwrap_or_default();
     for restriction in inherited {
         let is_own = all.iter().any(|own| own.name == restriction.name);
@@ -152,34 +195,78 @@ pub(crate) async fn inherit(
             upsert(&mut all, restriction);
         }
     }
-    keep_roles_of(tx, catalog, &mut all).await?;
     write(tx, table, &all).await
 }
 
-/// Gives the shadow row `to` the restrictions of `from`, if that has any.
-pub(crate) async fn copy_shadow(tx: &mut Transaction, from: Uuid, to: &Securable) -> Result<()> {
-    let copied = lock(tx, from).await?.unwrap_or_default();
-    if copied.is_empty() {
+/// Passes a table's restrictions on to the catalogs that have imported it and still share its files.
+async fn bequeath(tx: &mut Transaction, table: Uuid) -> Result<()> {
+    let sql = "SELECT c.name AS catalog_name, n.path, t.name
+               FROM tabulars AS t
+               JOIN namespaces AS n ON n.id = t.namespace_id
+               JOIN catalogs AS c ON c.id = n.catalog_id
+               WHERE t.id = $1";
+    let Some(source) = tx.fetch_optional(sql, params![table]).await? else {
         return Ok(());
+    };
+    let source_name = fold(&lookup::table_name(&source)?.to_string());
+    let source_catalog: &str = source.get("catalog_name")?;
+    for row in tx.fetch(origin::SHARED_TABLES, params![]).await? {
+        let origin: Origin = row.json("origin")?;
+        let name = lookup::table_name(&row)?;
+        if origin.catalog == source_catalog && fold(&name.to_string()) == source_name {
+            let copy = (row.get("catalog_id")?, row.get("id")?);
+            inherit(tx, copy, &name, &origin).await?;
+        }
     }
+    Ok(())
+}
+
+/// Gives the shadow row `to` those restrictions of `from` whose names it lacks, and returns the names.
+pub(crate) async fn copy_shadow(
+    tx: &mut Transaction,
+    from: Uuid,
+    to: &Securable,
+) -> Result<Vec<String>> {
+    let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND restrictions IS NOT NULL";
+    if tx.fetch_optional(sql, params![from]).await?.is_none() {
+        return Ok(Vec::new());
+    }
+    // The gate keeps the names of a catalog's restricted tables for as long as an epoch lasts.
+    access::raise_epoch(tx).await?;
+    let mut copied = lock(tx, from).await?.unwrap_or_default();
     shadows::ensure(tx, to).await?;
     let mut all = lock(tx, to.id()).await?.unwrap_or_default();
+    copied.retain(|copy| !all.iter().any(|own| own.name == copy.name));
+    let names = copied.iter().map(|copy| copy.name.clone()).collect();
     for restriction in copied {
         upsert(&mut all, restriction);
     }
-    write(tx, to.id(), &all).await
+    write(tx, to.id(), &all).await?;
+    Ok(names)
+}
+
+/// Removes a table's restrictions with these names. Returns false if it has none of them.
+pub(crate) async fn remove(tx: &mut Transaction, table: Uuid, names: &[String]) -> Result<bool> {
+    let mut all = lock(tx, table).await?.unwrap_or_default();
+    let count = all.len();
+    all.retain(|each| !names.contains(&each.name));
+    if all.len() == count {
+        return Ok(false);
+    }
+    write(tx, table, &all).await?;
+    Ok(true)
 }
 
 /// Finds the live and the restorable tables with restrictions, in the catalog `$1` or in all.
 const RESTRICTED_TABLES: &str = "
     SELECT c.id AS catalog_id, c.name AS catalog_name, t.id, n.path, t.name, t.restrictions,
-      FALSE AS is_dropped
+      FALSE AS is_dropped, n.ancestors, n.id AS namespace_id
     FROM tabulars AS t
     JOIN namespaces AS n ON n.id = t.namespace_id
     JOIN catalogs AS c ON c.id = n.catalog_id
     WHERE t.restrictions IS NOT NULL AND c.id = COALESCE($1, c.id)
     UNION ALL
-    SELECT c.id, c.name, d.id, d.path, d.name, d.restrictions, TRUE
+    SELECT c.id, c.name, d.id, d.path, d.name, d.restrictions, TRUE, NULL, NULL
     FROM dropped AS d
     JOIN catalogs AS c ON c.id = d.catalog_id
     WHERE d.restrictions IS NOT NULL AND c.id = COALESCE($1, c.id)
@@ -190,7 +277,12 @@ impl Store {
     pub async fn restricted_tables(&self, catalog: Option<Uuid>) -> Result<Vec<RestrictedTable>> {
         let rows = self.db().fetch(RESTRICTED_TABLES, params![catalog]).await?;
         let read = |row: &Row| {
+            let enclosing = match row.get("namespace_id")? {
+                Some(namespace) => [lookup::ancestors(row)?, vec![namespace]].concat(),
+                None => Vec::new(),
+            };
             Ok(RestrictedTable {
+                enclosing,
                 catalog: row.get("catalog_id")?,
                 catalog_name: row.get("catalog_name")?,
                 id: row.get("id")?,
@@ -244,18 +336,16 @@ impl<'a> Restrictions<'a> {
         let mut all = lock(&mut tx, self.table.id()).await?.ok_or_else(dropped)?;
         upsert(&mut all, restriction);
         write(&mut tx, self.table.id(), &all).await?;
+        bequeath(&mut tx, self.table.id()).await?;
         tx.commit().await
     }
 
     /// Returns false if the table has no such restriction.
     pub async fn delete(&self, name: &Name) -> Result<bool> {
         let mut tx = self.store.begin().await?;
-        let mut all = lock(&mut tx, self.table.id()).await?.unwrap_or_default();
-        let Some(index) = all.iter().position(|each| each.name == name.as_str()) else {
+        if !remove(&mut tx, self.table.id(), &[name.to_string()]).await? {
             return Ok(false);
-        };
-        all.remove(index);
-        write(&mut tx, self.table.id(), &all).await?;
+        }
         tx.commit().await?;
         Ok(true)
     }

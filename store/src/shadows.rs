@@ -155,19 +155,14 @@ pub(crate) async fn forget(
     Ok(())
 }
 
-/// Moves a table's or view's grants, policies and restrictions to its new name. If the rename may
-/// not have happened, both names have the restrictions.
-pub(crate) async fn rename(
-    tx: &mut Transaction,
-    (from, to): (&Securable, &Securable),
-    is_certain: bool,
-) -> Result<()> {
+/// Moves a table's or view's grants, policies and restrictions to its new name.
+pub(crate) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securable) -> Result<()> {
     if from.id() == to.id() {
         return Ok(());
     }
     // Taking the epoch's lock first orders this against a grant that is being added.
     access::raise_epoch_if_granted(tx, from.id()).await?;
-    forget(tx, to, is_certain).await?;
+    forget(tx, to, true).await?;
     restrictions::copy_shadow(tx, from.id(), to).await?;
     let is_named = "SELECT 1 FROM grants WHERE tabular_id = $1
                     UNION ALL SELECT 1 FROM policy_attachments WHERE tabular_id = $1
@@ -182,7 +177,7 @@ pub(crate) async fn rename(
             tx.execute(sql, params![from.id(), to.id()]).await?;
         }
     }
-    Ok(forget(tx, from, is_certain).await?)
+    Ok(forget(tx, from, true).await?)
 }
 
 /// Deletes all of an external catalog's shadow rows, and its policies.

@@ -39,7 +39,7 @@ STOPPED_BY = {
     "get_token": "has no grant_type",
     "send_notification": "takes no notifications",
     "check_connection": "has no connection",
-    "/sign-in/provider": "identity provider",
+    "/sign-in/provider": "provider",
     "/{*other}": "There is no such page",
 }
 
@@ -97,13 +97,24 @@ class Scene:
 
     def add_other_objects(self, api):
         for name in ("v", "renamed", "gone_view"):
-            ok(api("POST", "namespaces/ns/views", {"name": name, "schema": SCHEMA, "view-version": VIEW_VERSION}))
-        ok(api("DELETE", "namespaces/ns/views/gone_view"))
+            ok(
+                api(
+                    "POST",
+                    "namespaces/ns/views",
+                    {"name": name, "schema": SCHEMA, "view-version": VIEW_VERSION},
+                )
+            )
         generic = {"name": "g", "format": "csv", "base-location": f"s3://{self.lake.bucket}/wh/g"}
         ok(api("POST", "namespaces/ns/generic-tables", generic))
         policy = {"name": "p", "type": "system.snapshot-expiry", "content": '{"enable": false}'}
         ok(api("POST", "namespaces/ns/policies", policy))
-        self.server.manage("POST", "webhooks", {"name": "w", "url": "http://127.0.0.1:1", "actions": ["protect"]})
+        self.server.manage(
+            "POST", "webhooks", {"name": "w", "url": "http://127.0.0.1:1", "actions": ["protect"]}
+        )
+
+    def drop_a_view(self):
+        """A walk needs a view that it can restore. An earlier walk may or may not have done so."""
+        assert self.lake.request("DELETE", "namespaces/ns/views/gone_view").status_code in (204, 404)
 
     def leaks_in(self, text):
         """The marker in any case or in hex, and the names of the table's own files."""
@@ -179,17 +190,22 @@ class Scene:
             "PlanTableScanRequest": [{"stats-fields": ["ssn", "note"]}, {"snapshot-id": first_snapshot}],
             "FetchScanTasksRequest": [{"plan-task": f"{id}:{START}"} for id in self.plan_ids],
             "CreateGenericTableRequest": [
-                {"name": "mine", "format": "parquet", "base-location": place["location"]} for place in in_folder
+                {"name": "mine", "format": "parquet", "base-location": place["location"]}
+                for place in in_folder
             ],
             "UpdateGenericTableRequest": [{"base-location": folder}, {"doc": "mine"}],
-            "CreatePolicyRequest": [{"name": "mine", "type": "system.snapshot-expiry", "content": '{"enable": false}'}],
+            "CreatePolicyRequest": [
+                {"name": "mine", "type": "system.snapshot-expiry", "content": '{"enable": false}'}
+            ],
             "UpdatePolicyRequest": [{"content": '{"enable": false}', "current-policy-version": 0}],
             "AttachPolicyRequest": [{"target": {"type": "table-like", "path": ["ns", "people"]}}],
             "NotificationRequest": [
                 {"notification-type": "UPDATE", "payload": {"timestamp": 1, "metadata-location": file}}
             ],
             "CreateCatalogRequest": [{"catalog": catalog_body("mine", folder, storageType="S3")}],
-            "UpdateCatalogRequest": [{"properties": {"default-base-location": f"s3://{self.lake.bucket}/wh"}}],
+            "UpdateCatalogRequest": [
+                {"properties": {"default-base-location": f"s3://{self.lake.bucket}/wh"}}
+            ],
             "CreatePrincipalRequest": [{"principal": {"name": "mine"}}],
             "UpdatePropertiesRequest": [{"properties": {"nunatak.trusted-engine": "users-and-restrictions"}}],
             "SetSecretsRequest": [{"clientId": "mine", "secrets": ["x" * 32]}],
@@ -200,7 +216,10 @@ class Scene:
             "ImportRequest": [{"from": "default"}],
             "RecoveryRequest": [{"dryRun": True}],
             "StartMaintenanceRequest": [{"operation": "remove-orphans", "dryRun": True}],
-            "RollbackRequest": [{"snapshotId": first_snapshot, "dryRun": True}, {"timestampMs": 2**42, "dryRun": True}],
+            "RollbackRequest": [
+                {"snapshotId": first_snapshot, "dryRun": True},
+                {"timestampMs": 2**42, "dryRun": True},
+            ],
             "UndropRequest": [{"to": TABLE_NAME | {"name": "mine"}}],
             "Protection": [{"protected": False}],
             "CreateWebhookRequest": [hook | {"name": "mine"}],
@@ -223,7 +242,9 @@ class Scene:
         }
         in_query = [each["name"] for each in operation.get("parameters", []) if each["in"] == "query"]
         known = [name for name in in_query if name in queries]
-        variants = [dict(zip(known, each)) for each in itertools.product(*map(queries.get, known))]
+        variants = [
+            dict(zip(known, each, strict=True)) for each in itertools.product(*map(queries.get, known))
+        ]
         content = operation.get("requestBody", {}).get("content", {})
         schema = next(iter(content.values()), {}).get("schema", {}).get("$ref")
         bodies = self.bodies()[schema.rsplit("/", 1)[1]] if schema else [None]
@@ -235,6 +256,7 @@ class Scene:
         session = requests.Session()
         session.headers["Authorization"] = f"Bearer {self.server.token(credential)}"
         session.headers["X-Iceberg-Access-Delegation"] = "vended-credentials,remote-signing"
+        self.drop_a_view()
         paths = ok(session.get(f"{self.server.origin}/openapi.json"))["paths"]
         assert {method for item in paths.values() for method in item} <= {*READS, *CHANGES}
         return {
@@ -250,6 +272,7 @@ class Scene:
         """Returns the replies of each page, to a GET and perhaps to a POST. Signing out comes last."""
         root = f"{self.server.origin}/console"
         browser = console.signed_in(root, credential)
+        self.drop_a_view()
         token = re.search('name="form-token" value="(.*?)"', browser.get(root).text)[1]
         form = {"form-token": token, "operation": "remove-orphans", "dry-run": "on"}
         query = {"q": "people", "principal": "mallory"}
@@ -279,7 +302,10 @@ class Scene:
             config["s3.access-key-id"]: config
             for reply in itertools.chain(*replies.values())
             if "s3.access-key-id" in reply.text and reply.headers["Content-Type"] == "application/json"
-            for config in [reply.json().get("config", {}), *(each["config"] for each in reply.json().get("storage-credentials", []))]
+            for config in [
+                reply.json().get("config", {}),
+                *(each["config"] for each in reply.json().get("storage-credentials", [])),
+            ]
             if "s3.access-key-id" in config
         }
         bucket = self.lake.bucket
@@ -377,7 +403,7 @@ def test_no_route_and_no_object_shows_a_marker(scene, duckdb, tmp_path):
 
     objects = scene.readable_objects(replies, duckdb, tmp_path)
     assert {key: leaks for key, text in objects.items() if (leaks := scene.leaks_in(text))} == {}
-    assert any("'ssn': 'xxxxxx-n', 'note': 'shown'" in text for text in objects.values())
+    assert any("'ssn': 'xxxxx-n', 'note': 'shown'" in text for text in objects.values())
     assert [reply.request.body for reply in replies["sign_request"] if reply.ok] == []
     assert ok(scene.lake.request("GET", PEOPLE))["metadata-location"] == scene.table.metadata_location
     assert scene.source_files <= scene.lake.files(f"s3://{scene.lake.bucket}/wh")

@@ -2,17 +2,22 @@
 
 import pyarrow as pa
 import pytest
+import requests
 from pyiceberg.catalog import load_catalog
-from pyiceberg.types import LongType
+from pyiceberg.types import DateType, LongType
 
-from support.payloads import SCHEMA, set_property
+from support.jobs import run_job
+from support.payloads import SCHEMA, catalog_body, set_property
 from support.processes import wait_until
 from support.replies import ok, refusal
 from support.restrictions import SOURCE_SNAPSHOT, comparison, table_path
 from support.server import Server
+from support.stand_ins.http import stand_in
 from support.tables import files_below, files_of, local_path, new_table
 
-PEOPLE = pa.schema([pa.field("id", pa.int32(), nullable=False), ("region", pa.string()), ("ssn", pa.string())])
+PEOPLE = pa.schema(
+    [pa.field("id", pa.int32(), nullable=False), ("region", pa.string()), ("ssn", pa.string())]
+)
 IN_EU = comparison("eq", "region", "eu")
 HIDE_SSN = {"column": "ssn", "action": "show-last-4"}
 ANAS_ROWS = [(1, "eu", "nnn-nn-0001")]
@@ -41,7 +46,9 @@ class Office:
 
     def restrict(self, name="r", **body):
         body = body or {"rowFilter": IN_EU, "masks": [HIDE_SSN]}
-        return self.server.manage("PUT", self.path(f"restrictions/{name}"), {"except": ["catalog_admin"]} | body)
+        return self.server.manage(
+            "PUT", self.path(f"restrictions/{name}"), {"except": ["catalog_admin"]} | body
+        )
 
     def view_as(self, principal="ana"):
         return self.server.manage("GET", self.path(f"view-as?principal={principal}"))
@@ -51,10 +58,14 @@ class Office:
         api = server.api(catalog or self.catalog, self.credential)
         wait_until("the cleaned table is there", lambda: api("GET", table_path(table)).status_code != 503)
         token = server.token(self.credential)
-        return load_catalog("ana", uri=server.uri, token=token, warehouse=catalog or self.catalog).load_table(table)
+        return load_catalog("ana", uri=server.uri, token=token, warehouse=catalog or self.catalog).load_table(
+            table
+        )
 
     def rows(self, *arguments, **options):
-        return sorted(tuple(row.values()) for row in self.load(*arguments, **options).scan().to_arrow().to_pylist())
+        return sorted(
+            tuple(row.values()) for row in self.load(*arguments, **options).scan().to_arrow().to_pylist()
+        )
 
     def await_current(self):
         wait_until("the cleaned table is current", lambda: self.view_as()["cleanedTable"]["isCurrent"])
@@ -62,9 +73,24 @@ class Office:
     def cleaned_files(self):
         return {file for file in files_below(self.server.warehouse) if "/_cleaned-" in str(file)}
 
+    def import_into(self, target, role="readers", **options):
+        """Imports the table into a new catalog, in which Ana reads through `role`."""
+        server = self.server
+        server.create_catalog(
+            target, (server.warehouse / target).as_uri(), allowedLocations=[server.warehouse.as_uri()]
+        )
+        server.manage("POST", f"catalogs/{target}/catalog-roles", {"catalogRole": {"name": role}})
+        server.grant(target, role, "TABLE_READ_DATA")
+        server.manage("PUT", f"principal-roles/ana/catalog-roles/{target}", {"catalogRole": {"name": role}})
+        imports = f"catalogs/{target}/imports"
+        job = server.manage("POST", imports, {"from": self.catalog} | options)["id"]
+        wait_until("the import ends", lambda: server.manage("GET", f"{imports}/{job}")["state"] == "finished")
+
     def set_properties(self, properties):
         path = f"catalogs/{self.catalog}"
-        self.server.manage("PUT", path, {"properties": self.server.manage("GET", path)["properties"] | properties})
+        self.server.manage(
+            "PUT", path, {"properties": self.server.manage("GET", path)["properties"] | properties}
+        )
 
 
 @pytest.fixture
@@ -83,7 +109,9 @@ def test_a_restriction_is_set_shown_audited_and_lifted(office):
     assert created["warnings"][0].startswith("Nothing is enforced")
     assert created == server.manage("GET", office.path("restrictions/r"))
     assert server.manage("GET", office.path("restrictions")) == {"restrictions": [created]}
-    assert [each["name"] for each in server.manage("GET", "catalogs/default/restricted-tables")["tables"]] == ["t"]
+    assert [
+        each["name"] for each in server.manage("GET", "catalogs/default/restricted-tables")["tables"]
+    ] == ["t"]
     assert office.rows() == ANAS_ROWS
 
     view = office.view_as()
@@ -112,12 +140,14 @@ def test_a_restriction_is_set_shown_audited_and_lifted(office):
         ({"masks": [{"column": "id", "action": "replace-with-null"}]}, "is required"),
         ({"masks": [{"column": "ssn", "action": "hide"}]}, "show-last-4"),
         ({"masks": [HIDE_SSN, HIDE_SSN | {"column": "SSN"}]}, "cover the same values"),
+        ({"rowFilter": comparison("lt", "born", 20260101)}, "ISO 8601"),
         ({"except": ["nobody"]}, "nobody"),
         ({"row_filter": IN_EU}, "row_filter"),
     ],
 )
 def test_a_restriction_that_cannot_work_is_refused_and_the_earlier_one_stays(on_sqlite, body, cause):
     office = on_sqlite
+    office.table.update_schema().add_column("born", DateType()).commit()
     earlier = office.restrict()
     reply = office.server.try_to_manage("PUT", office.path("restrictions/r"), body)
     assert reply.status_code in (400, 404) and cause in reply.json()["error"]["message"], reply.text
@@ -184,13 +214,25 @@ def test_restrictions_follow_a_rename_and_an_undrop_but_not_a_name(office):
     assert len(office.rows("ns.u")) == 2
 
 
+def external_office(server, kind):
+    folder = server.warehouse / "old"
+    folder.mkdir(parents=True)
+    connections = {
+        "HADOOP": {"warehouse": folder.as_uri()},
+        "JDBC": {"uri": f"jdbc:sqlite:{server.warehouse}/old.db", "remoteCatalogName": "old"},
+    }
+    server.create_catalog("old", folder.as_uri(), {"connectionType": kind} | connections[kind])
+    return Office(server, "old")
+
+
+def create_route(server, name, target):
+    routed = {"connectionType": "ROUTED", "defaultCatalog": target}
+    server.manage("POST", "catalogs", {"name": name, "type": "EXTERNAL", "connectionConfigInfo": routed})
+
+
 @pytest.mark.parametrize("kind", ["HADOOP", "JDBC"])
 def test_a_restriction_holds_in_an_external_catalog_through_a_route_and_after_an_import(server, kind):
-    base = (server.warehouse / "old").as_uri()
-    (server.warehouse / "old").mkdir(parents=True)
-    jdbc = {"uri": f"jdbc:sqlite:{server.warehouse}/old.db", "remoteCatalogName": "old"}
-    server.create_catalog("old", base, {"connectionType": kind} | (jdbc if kind == "JDBC" else {"warehouse": base}))
-    office = Office(server, "old")
+    office = external_office(server, kind)
     office.restrict()
     assert office.rows() == ANAS_ROWS
     assert ok(office.root("GET", "namespaces"))["namespaces"] == [["ns"]]
@@ -198,17 +240,145 @@ def test_a_restriction_holds_in_an_external_catalog_through_a_route_and_after_an
     office.table.append(people(3, 4))
     wait_until("the append is shown", lambda: len(office.rows()) == 2)
 
-    routed = {"connectionType": "ROUTED", "defaultCatalog": "old"}
-    server.manage("POST", "catalogs", {"name": "all", "type": "EXTERNAL", "connectionConfigInfo": routed})
+    create_route(server, "all", "old")
     assert office.rows(catalog="all") == office.rows()
 
-    server.create_catalog("new", (server.warehouse / "new").as_uri(), allowedLocations=[server.warehouse.as_uri()])
-    server.manage("POST", "catalogs/new/catalog-roles", {"catalogRole": {"name": "readers"}})
-    server.grant("new", "readers", "TABLE_READ_DATA")
-    server.manage("PUT", "principal-roles/ana/catalog-roles/new", {"catalogRole": {"name": "readers"}})
-    job = f"catalogs/new/imports/{server.manage('POST', 'catalogs/new/imports', {'from': 'old'})['id']}"
-    wait_until("the import ends", lambda: server.manage("GET", job)["state"] == "finished")
+    office.import_into("new")
     assert office.rows(catalog="new") == [*ANAS_ROWS, (3, "eu", "nnn-nn-0003")]
+
+
+def test_a_read_only_copy_gets_the_restrictions_that_its_source_gets_later(server):
+    office = external_office(server, "HADOOP")
+    office.import_into("new", readOnly=True)
+    create_route(server, "all", "new")
+    for row_filter, ids in [(IN_EU, [1]), (comparison("eq", "id", 2), [2])]:
+        body = {"rowFilter": row_filter, "except": ["catalog_admin"]}
+        server.manage("PUT", f"catalogs/all/{table_path('ns.t')}/restrictions/r", body)
+        for catalog in ("old", "new", "all"):
+            assert [id for id, *_ in office.rows(catalog=catalog)] == ids, catalog
+
+
+@pytest.mark.parametrize("source", ["managed", "external"])
+def test_an_import_does_not_except_other_people_whose_role_has_the_same_name(server, source):
+    office = Office(server) if source == "managed" else external_office(server, "JDBC")
+    server.manage("POST", f"catalogs/{office.catalog}/catalog-roles", {"catalogRole": {"name": "hr"}})
+    office.restrict(rowFilter=IN_EU, **{"except": ["catalog_admin", "hr"]})
+    office.import_into("new", role="hr", sourceEntries="remove")
+    assert len(office.rows(catalog="new")) == 1
+    assert server.manage("GET", f"catalogs/new/{table_path('ns.t')}/restrictions/r")["except"] == [
+        "catalog_admin"
+    ]
+
+
+def test_an_upstream_that_ignores_case_or_loses_a_reply_opens_nothing(tmp_path, database, stack):
+    (tmp_path / "upstream").mkdir()
+    upstream = stack.enter_context(Server(tmp_path / "upstream"))
+    base = (upstream.warehouse / "up").as_uri()
+    body = catalog_body("up", base)
+    body["properties"]["nunatak.case-sensitive"] = "false"
+    upstream.manage("POST", "catalogs", {"catalog": body})
+    upstream.grant("up", "catalog_admin", "CATALOG_MANAGE_CONTENT")
+
+    def relay(request, body):
+        reply = requests.request(
+            request.command, upstream.origin + request.path, data=body, headers=request.headers
+        )
+        is_lost = request.path.endswith("/rename") and reply.ok
+        return 504 if is_lost else reply.status_code, {}, reply.content
+
+    login = {"authenticationType": "BEARER", "bearerToken": upstream.token()}
+    uri = f"{stack.enter_context(stand_in(relay))}/api/catalog"
+    connection = {"connectionType": "ICEBERG_REST", "uri": uri, "remoteCatalogName": "up"}
+    server = stack.enter_context(Server(tmp_path, database, allow_hosts="127.0.0.1", allow_paths=tmp_path))
+    server.create_catalog("ext", base, connection | {"authenticationParameters": login})
+    office = Office(server, "ext")
+    new_table(server, "ext", "ns.other", PEOPLE).append(people(1, 2))
+    office.restrict()
+    for name in ("ns.T", "NS.t"):
+        ok(office.root("GET", table_path(name)))
+        assert "use that spelling" in office.ana("GET", table_path(name)).text
+
+    def rename_to(name):
+        source, destination = ({"namespace": ["ns"], "name": each} for each in ("t", name))
+        return office.root(
+            "POST", "tables/rename", {"source": source, "destination": destination}
+        ).status_code
+
+    assert rename_to("other") == 409
+    assert len(office.rows("ns.other")) == 2
+    assert [rename_to("u"), rename_to("u")] == [500, 404]
+    assert office.rows("ns.u") == ANAS_ROWS
+    (left_behind,) = server.manage("GET", office.path("restrictions"))["restrictions"]
+    assert "does not exist" in left_behind["warnings"][0]
+
+
+def test_an_earlier_table_is_not_restored_into_a_restricted_tables_folder(office):
+    ok(office.root("DELETE", table_path("ns.t")))
+    (earlier,) = office.server.manage("GET", "catalogs/default/dropped-tables")["dropped"]
+    new_table(office.server, schema=PEOPLE, location=office.table.location()).append(people(1, 2))
+    office.restrict()
+    ok(office.root("DELETE", table_path("ns.t")))
+    restore = "catalogs/default/namespaces/ns/dropped-tables/t/restore"
+    assert not office.server.try_to_manage("POST", restore, {"id": earlier["id"]}, office.credential).ok
+
+
+def test_no_policy_lets_a_restricted_caller_maintain_the_table(office):
+    office.restrict()
+    ok(office.ana("POST", "namespaces", {"namespace": ["own"]}))
+    policy = "namespaces/own/policies/p"
+    content = {"content": '{"enable": false}'}
+    ok(
+        office.ana(
+            "POST", "namespaces/own/policies", {"name": "p", "type": "system.snapshot-expiry"} | content
+        )
+    )
+    ok(office.ana("PUT", f"{policy}/mappings", {"target": {"type": "namespace", "path": ["own"]}}))
+    ok(office.ana("PUT", policy, content | {"current-policy-version": 0}))
+    for kind, path in [("catalog", []), ("namespace", ["ns"]), ("table-like", ["ns", "t"])]:
+        attachment = {"target": {"type": kind, "path": path}}
+        assert office.ana("PUT", f"{policy}/mappings", attachment).status_code == 403
+        ok(office.root("PUT", f"{policy}/mappings", attachment))
+        assert office.ana("PUT", policy, content | {"current-policy-version": 1}).status_code == 403
+        ok(office.root("POST", f"{policy}/mappings", attachment))
+
+
+def test_a_failed_job_does_not_name_its_file_to_a_restricted_auditor(on_sqlite):
+    office = on_sqlite
+    office.restrict()
+    office.server.grant("default", "ana", "CATALOG_MANAGE_ACCESS")
+    lost = local_path(office.table.current_snapshot().manifest_list)
+    lost.unlink()
+    assert run_job(office.server, {"operation": "compact"})["state"] == "failed"
+    for trail in ("catalogs/default/audit", "catalogs/default/events"):
+        assert lost.name in office.server.try_to_manage("GET", trail).text
+        shown = office.server.try_to_manage("GET", trail, credential=office.credential).text
+        assert "fail-maintenance" in shown and lost.name not in shown
+
+
+def test_a_dropped_column_that_comes_back_has_its_values(on_sqlite):
+    office = on_sqlite
+    office.restrict(rowFilter=IN_EU)
+    office.table.update_schema().delete_column("ssn").commit()
+    assert office.rows() == [(1, "eu")]
+    ok(
+        office.root(
+            "POST", table_path("ns.t"), {"updates": [{"action": "set-current-schema", "schema-id": 0}]}
+        )
+    )
+    office.await_current()
+    assert office.rows() == [(1, "eu", "123-45-0001")]
+
+
+def test_a_plan_outlasts_a_commit_to_the_source(on_sqlite):
+    office = on_sqlite
+    office.restrict()
+    request = {"snapshot-id": office.load().current_snapshot().snapshot_id}
+    plan = ok(office.ana("POST", f"{table_path('ns.t')}/plan", request))
+    office.table.append(people(3))
+    office.await_current()
+    assert ok(office.ana("GET", f"{table_path('ns.t')}/plan/{plan['plan-id']}")) == plan
+    again = ok(office.ana("POST", f"{table_path('ns.t')}/plan", request))
+    assert again["file-scan-tasks"] == plan["file-scan-tasks"] != []
 
 
 def test_only_what_changed_is_rewritten_and_replaced_files_go(office):
@@ -242,6 +412,8 @@ def test_callers_with_the_same_rules_share_a_cleaned_table_which_goes_when_unuse
     assert taken.status_code == 403
 
     office.set_properties({"nunatak.cleaned.keep-unused": "1s"})
+    # A commit makes the server look at the cleaned table sooner than it otherwise would.
+    office.table.append(people(4))
     wait_until("the cleaned table has gone", lambda: not office.cleaned_files())
     office.set_properties({"nunatak.cleaned.keep-unused": "1h"})
     assert office.rows() == ANAS_ROWS
@@ -263,7 +435,10 @@ def test_a_table_that_cannot_be_cleaned_is_closed_and_only_an_administrator_lear
     office.restrict()
     (file,) = files_of(office.table, "*.parquet")
     file.write_bytes(b"damaged")
-    reply = wait_until("the job has failed", lambda: "view-as" in (text := office.ana("GET", table_path("ns.t")).text) and text)
+    reply = wait_until(
+        "the job has failed",
+        lambda: "view-as" in (text := office.ana("GET", table_path("ns.t")).text) and text,
+    )
     assert file.name not in reply and file.name in office.view_as()["cleanedTable"]["problem"]
     office.table.overwrite(people(1, 2))
     assert office.rows() == ANAS_ROWS

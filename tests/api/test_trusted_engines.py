@@ -6,12 +6,14 @@ import json
 import pytest
 import requests
 
-from support.payloads import set_property
+from support import console
+from support.payloads import SCHEMA, VIEW_VERSION, set_property
 from support.replies import ok
 from support.restrictions import comparison, question, table_path, trust
 from support.tables import table_with_history
 
 TABLE = table_path("ns.t")
+RUN_AS_OWNER = "trino.run-as-owner"
 TOKEN_TYPE = "urn:ietf:params:oauth:token-type"
 IN_TRINO = {"table": {"catalogName": "default", "schemaName": "ns", "tableName": "t"}}
 
@@ -50,7 +52,9 @@ class Engine:
         return requests.request(method, f"{self.server.origin}/api/{path}", json=body, headers=headers)
 
     def ask(self, route, operation, user="ana", **resources):
-        return requests.post(f"{self.server.origin}{self.opa_path}/{route}", json=question(operation, user, **resources))
+        return requests.post(
+            f"{self.server.origin}{self.opa_path}/{route}", json=question(operation, user, **resources)
+        )
 
     def restrict(self):
         body = {
@@ -68,7 +72,13 @@ def engine(server):
 
 def test_only_a_trusted_engine_gets_a_users_token(engine):
     server = engine.server
-    for actor in (None, server.token(), server.token(engine.ana), engine.token_of("ana"), unsigned_jwt("trino")):
+    for actor in (
+        None,
+        server.token(),
+        server.token(engine.ana),
+        engine.token_of("ana"),
+        unsigned_jwt("trino"),
+    ):
         assert engine.exchange(unsigned_jwt("root"), actor).status_code in (400, 401)
     own = server.token(engine.credential)
     assert "No principal has the name" in engine.exchange(unsigned_jwt("stranger"), own).text
@@ -80,12 +90,17 @@ def test_only_a_trusted_engine_gets_a_users_token(engine):
     token = engine.token_of("ana")
     ok(engine.call(token))
     assert engine.call(token, "POST", body=set_property("k")).status_code == 403
-    (record,) = server.manage("GET", "audit?principal=ana&outcome=denied")["records"]
+    (record,) = server.manage("GET", "audit?principal=ana&outcome=refused")["records"]
     assert (record["action"], record["engine"]) == ("commit-table", "trino")
+    root = f"{server.origin}/console"
+    assert "ana via trino" in console.signed_in(root, server.credential).get(f"{root}/activity").text
 
 
 def test_an_administrators_name_gives_no_administrators_rights(engine):
     token = engine.token_of("root")
+    assert engine.call(token).status_code == 403
+    engine.server.manage("PUT", "principals/root/principal-roles", {"principalRole": {"name": "ana"}})
+    engine.server.grant("default", "ana", "CATALOG_MANAGE_ACCESS")
     refreshed = ok(engine.exchange(token, subject_type="access_token"))["access_token"]
     for each in (token, refreshed):
         ok(engine.call(each))
@@ -135,6 +150,8 @@ def test_only_an_engine_that_applies_restrictions_gets_the_table_itself(engine):
     token = engine.token_of("ana")
     cleaned = ok(engine.call(token))
     assert "/_cleaned-" in cleaned["metadata"]["location"] and "read-restrictions" not in cleaned
+    # The cleaned table must not be filtered and masked a second time.
+    assert ok(engine.ask("row-filters", "GetRowFilters", resource=IN_TRINO)) == {"result": []}
 
     trust(engine.server, "trino", "users-and-restrictions")
     live = ok(engine.call(token))
@@ -146,7 +163,6 @@ def test_only_an_engine_that_applies_restrictions_gets_the_table_itself(engine):
         {"field-id": 1, "action": "mask-to-fixed-value"}
     ]
     assert '{"type": "reference", "id": 1}' in json.dumps(live["read-restrictions"]["required-row-filter"])
-    assert "read-restrictions" not in ok(engine.call(engine.token_of("root")))
     assert "/_cleaned-" in ok(engine.call(engine.server.token(engine.ana)))["metadata"]["location"]
 
 
@@ -159,11 +175,54 @@ def test_what_is_not_known_is_denied(engine):
     assert not allows("OperationOfALaterTrino", "root")
     assert not allows("SelectFromColumns", "stranger")
     assert not allows("SelectFromColumns", catalogName="postgres")
-    trust(engine.server, "trino", "users", {"nunatak.trino-open-catalogs": "tpch, postgres"})
+    assert not allows("ReadSystemInformation", "prometheus")
+    properties = {"nunatak.trino-open-catalogs": "tpch, postgres", "nunatak.trino-operators": "prometheus"}
+    trust(engine.server, "trino", "users", properties)
     assert allows("SelectFromColumns", catalogName="postgres")
+    assert not allows("SetViewAuthorization", catalogName="postgres")
+    assert allows("ReadSystemInformation", "prometheus") and not allows("ReadSystemInformation")
     assert ok(engine.ask("row-filters", "GetRowFilters", "stranger", resource=IN_TRINO)) == {
         "result": [{"expression": "FALSE"}]
     }
+
+
+def test_a_reset_of_the_users_own_secret_does_not_end_its_session_in_the_engine(engine):
+    token = engine.token_of("ana")
+    engine.server.manage("POST", "principals/ana/reset")
+    ok(engine.call(token))
+    ok(engine.call(ok(engine.exchange(token, subject_type="access_token"))["access_token"]))
+
+
+def test_no_engine_acts_for_a_user_whose_session_another_could_name(engine):
+    for name in ("ana-admin", "bob-admin"):
+        engine.server.create_user("default", name)
+    refusal = engine.exchange(unsigned_jwt("ana-admin"), engine.server.token(engine.credential))
+    assert "could hand its token to the principal ana" in refusal.text
+    answers = [ok(engine.ask("allow", "ExecuteQuery", user))["result"] for user in ("ana-admin", "bob-admin")]
+    assert answers == [False, True]
+
+
+def test_an_owner_is_shown_only_for_sql_that_the_owner_stored_and_to_an_engine_that_filters(engine):
+    engine.server.grant("default", "ana", "VIEW_FULL_METADATA")
+    token = engine.token_of("ana")
+    views = "catalog/v1/default/namespaces/ns/views"
+    view = {"name": "v", "schema": SCHEMA, "view-version": VIEW_VERSION, "properties": {RUN_AS_OWNER: "ana"}}
+    ok(engine.call(token, "POST", views, view))
+
+    def owner():
+        return ok(engine.call(token, path=f"{views}/v"))["metadata"]["properties"].get(RUN_AS_OWNER)
+
+    assert owner() is None
+    trust(engine.server, "trino", "users-and-restrictions")
+    assert owner() == "ana"
+    # A comment on a column sends back the SQL that was loaded, whoever had put it there.
+    other = VIEW_VERSION | {"representations": [{"type": "sql", "dialect": "spark", "sql": "select 2"}]}
+    updates = [
+        {"action": "add-view-version", "view-version": other},
+        {"action": "set-current-view-version", "view-version-id": -1},
+    ]
+    ok(engine.call(token, "POST", f"{views}/v", {"updates": updates}))
+    assert owner() is None
 
 
 def test_a_misspelled_trust_is_refused(sqlite_server):

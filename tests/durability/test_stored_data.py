@@ -16,16 +16,20 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import requests
+from pyiceberg.catalog import load_catalog
 
 from support.jobs import jobs_path, run_job
 from support.paths import TESTS
 from support.payloads import SCHEMA, catalog_body, set_property
 from support.processes import wait_until
 from support.replies import ok
+from support.restrictions import comparison, trust
 from support.server import Server
 from support.servers.postgres import new_postgres_database, psql, query
+from support.tables import local_path, new_table, rows
 
 ARCHIVES = TESTS / "stored"
 # Metadata holds absolute locations, so the files have to be where they were.
@@ -34,6 +38,7 @@ WAREHOUSE = HOME / "nunatak-data" / "warehouse"
 SETTINGS = {"root_credential": "root:secret", "audit_retention": "36500d", "allow_hosts": "127.0.0.1"}
 KEY = "0199a1b2-c3d4-7000-8000-000000000001"
 TABLES = "namespaces/ns%1Fa%20b/tables"
+RESTRICTED = "namespaces/ns/tables/restricted"
 MIRRORED = "catalog/v1/copy/namespaces/ns/tables/t"
 
 
@@ -61,6 +66,19 @@ def call(server, method, path, body=None, credential=None, **headers):
 def create_ana(server):
     body = {"principal": {"name": "ana", "properties": {"team": "é"}}}
     return ok(call(server, "POST", "management/v1/principals", body, **{"Idempotency-Key": KEY}))
+
+
+def files_for(server, credential):
+    """The data files of the cleaned table that a restricted caller gets, once that is up to date."""
+    api = server.api("lake", credential)
+    status = f"catalogs/lake/{RESTRICTED}/view-as?principal=ana"
+    wait_until(
+        "it is current",
+        lambda: api("GET", RESTRICTED).ok and server.manage("GET", status)["cleanedTable"]["isCurrent"],
+    )
+    return [
+        task["data-file"]["file-path"] for task in ok(api("POST", f"{RESTRICTED}/plan"))["file-scan-tasks"]
+    ]
 
 
 def fill(server):
@@ -148,10 +166,20 @@ def fill(server):
     for target in ({"type": "catalog"}, {"type": "table-like", "path": ["ns", "held"]}):
         ok(api("PUT", "namespaces/ns/policies/p/mappings", {"target": target}))
     server.grant("lake", "readers", "TABLE_READ_DATA", "ns.held")
-    server.manage("PUT", "catalogs/lake", {"properties": {"nunatak.drop-hold": "36500d"}})
+    for_ever = dict.fromkeys(["nunatak.drop-hold", "nunatak.cleaned.keep-unused"], "36500d")
+    server.manage("PUT", "catalogs/lake", {"properties": for_ever})
     ok(api("DELETE", "namespaces/ns/tables/held?purgeRequested=true"))
     protection = f"catalogs/lake/{TABLES}/v3/protection"
     server.manage("PUT", protection, {"protected": True})
+
+    new_table(server, "lake", "ns.restricted").append(rows(1, 2))
+    server.grant("lake", "readers", "TABLE_READ_DATA", "ns.restricted")
+    restriction = {"rowFilter": comparison("gt", "id", 1), "except": ["catalog_admin"]}
+    server.manage("PUT", f"catalogs/lake/{RESTRICTED}/restrictions/r", restriction)
+    credentials = ["{clientId}:{clientSecret}".format(**each["credentials"]) for each in (ana, rotated)]
+    cleaned_files = files_for(server, credentials[-1])
+    server.manage("POST", "principals", {"principal": {"name": "trino"}})
+    trust(server, "trino", "users")
 
     ok(api("POST", "namespaces/ns/tables", {"name": "stray", "schema": SCHEMA}))
     ok(api("POST", "namespaces/ns/tables/stray/unregister"))
@@ -196,6 +224,7 @@ def fill(server):
     managed += ["catalogs/lake/imports", f"catalogs/lake/imports/{started['id']}/items", "audit?catalog=lake"]
     managed += ["catalogs/old/events?pageSize=3", recovery, f"{recovery}/items"]
     managed += [jobs_path("lake", "ns.lost"), "catalogs/lake/namespaces/ns/tables/lost/commits"]
+    managed += [f"catalogs/lake/{RESTRICTED}/restrictions", "principals/trino/opa"]
     content = [
         "namespaces/ns",
         "namespaces?parent=ns",
@@ -207,12 +236,12 @@ def fill(server):
     paths += [f"catalog/v1/lake/{path}" for path in [*content, *(f"{TABLES}/v{n}" for n in "123")]]
     paths += ["catalog/polaris/v1/lake/namespaces/ns/generic-tables/g", f"catalog/v1/all/{TABLES}/v1"]
     paths += ["catalog/polaris/v1/lake/applicable-policies", MIRRORED]
-    credentials = ["{clientId}:{clientSecret}".format(**each["credentials"]) for each in (ana, rotated)]
     return {
         "replies": {path: ok(call(server, "GET", path)) for path in paths},
         "credentials": credentials,
         "ana": ana,
         "notification": notification,
+        "cleaned files": cleaned_files,
     }
 
 
@@ -270,6 +299,13 @@ def check_opens(archive, postgres_url):
         assert create_ana(server) == expected["ana"]
         if notification := expected.get("notification"):
             assert call(server, "POST", f"{MIRRORED}/notifications", notification).status_code == 409
+        if cleaned_files := expected.get("cleaned files"):
+            client = load_catalog("c", uri=server.uri, token=server.token(), warehouse="lake")
+            client.load_table("ns.restricted").append(rows(0, 3))
+            assert set(cleaned_files) < set(files := files_for(server, credential))
+            assert sorted(
+                id for file in files for id in pq.read_table(local_path(file))["id"].to_pylist()
+            ) == [2, 3]
         assert server.config("cloud").ok and "cannot unseal" not in server.output()
         assert server.manage("GET", "webhooks/hook")["actions"] == ["protect"]
         wait_until("the purge is taken up again", lambda: not (WAREHOUSE / "lake" / "doomed").exists())

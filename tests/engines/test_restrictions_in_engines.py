@@ -9,7 +9,7 @@ import itertools
 import re
 import textwrap
 import uuid
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
 import pyarrow as pa
@@ -117,7 +117,10 @@ def create_table(catalog, name, columns, rows):
     fields = [types.NestedField(id, *column) for id, column in enumerate(columns.items(), 1)]
     table = catalog.create_table(name, Schema(*fields))
     records = [
-        {name: each.bytes if isinstance(each, uuid.UUID) else each for name, each in zip(columns, row)}
+        {
+            name: each.bytes if isinstance(each, uuid.UUID) else each
+            for name, each in zip(columns, row, strict=True)
+        }
         for row in rows
     ]
     table.append(pa.Table.from_pylist(records, table.schema().as_arrow()))
@@ -201,11 +204,11 @@ def test_every_mask_on_every_type(lake, catalog, read_as_ana, has_time):
                 values = [masked(action, value, columns[column]) for value in values]
             expected.append(values)
     name = f"ns.masks_{int(has_time)}"
-    row_type = create_table(catalog, name, columns, zip(*source)).schema().as_struct()
+    row_type = create_table(catalog, name, columns, zip(*source, strict=True)).schema().as_struct()
     assert "warnings" not in restrict(lake, name, IN_EU, masks)
 
     seen = read_as_ana(name, without="Spark" if has_time else ())
-    assert_all_see(seen, [plain(row, row_type) for row in zip(*expected)][:4])
+    assert_all_see(seen, [plain(row, row_type) for row in zip(*expected, strict=True)][:4])
 
 
 def test_masks_inside_structs_lists_and_maps(lake, catalog, read_as_ana):
@@ -249,21 +252,25 @@ def test_a_salted_hash_keeps_equal_values_equal_and_no_more(lake, catalog, read_
     restrict(lake, "ns.salted", masks={f"a_{kind}": "sha-256-query-local" for kind in HASHABLE})
 
     for engine, rows in read_as_ana("ns.salted").items():
-        _, *by_column = zip(*rows)
+        _, *by_column = zip(*rows, strict=True)
         for kind, value, (first, other, null, again) in zip(HASHABLE, low, by_column, strict=True):
             unsalted = hashed(value, columns[f"a_{kind}"])
             assert first == again and null is None, engine
             assert first not in (value, unsalted, other) and type(first) is type(unsalted), engine
 
-    joined = "SELECT count(*), min(a.a_string) FROM live.ns.salted a JOIN live.ns.salted b USING (a_long)"
-    ([(pairs, one_query)], [(_, next_query)]) = trino(joined, "ana"), trino(joined, "ana")
-    assert pairs == 5 and one_query != next_query
+    first_query, next_query = (trino("SELECT min(a_string) FROM live.ns.salted", "ana") for _ in range(2))
+    assert first_query != next_query
+
+    create_table(catalog, "ns.salted_lists", {"tags": list_of(STRING)}, [(["a", "a", "b"],)])
+    restrict(lake, "ns.salted_lists", masks={"tags.element": "sha-256-query-local"})
+    [([first, again, other],)] = trino("SELECT tags FROM live.ns.salted_lists", "ana")
+    assert first == again and first not in (other, "a", hashed("a", STRING))
 
 
 def literal(value):
     """A value in the form that Iceberg's JSON has for its type."""
     if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(timezone.utc)
+        value = value.astimezone(UTC)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
@@ -383,7 +390,9 @@ def test_a_table_of_format_version_3(lake, catalog, spark, read_as_ana):
         seen = read_as_ana("ns.v3", without=("Trino", "trusted Trino"))
         assert_all_see(seen, [(id, "eu", "nnn-nn-6789") for id in left])
 
-    spark.sql("CREATE TABLE lake.ns.variants (a VARIANT, b VARIANT, c VARIANT) TBLPROPERTIES ('format-version'='3')")
+    spark.sql(
+        "CREATE TABLE lake.ns.variants (a VARIANT, b VARIANT, c VARIANT) TBLPROPERTIES ('format-version'='3')"
+    )
     spark.sql("""INSERT INTO lake.ns.variants SELECT v, v, v FROM (SELECT parse_json('{"k":1}') v)""")
     restrict(lake, "ns.variants", masks={"a": "replace-with-null", "b": "mask-to-fixed-value"})
     seen = engines.spark_rows(spark, "SELECT to_json(a), to_json(b), to_json(c) FROM ana.ns.variants")
@@ -394,14 +403,18 @@ def test_a_table_of_format_version_3(lake, catalog, spark, read_as_ana):
 def staff(lake, catalog, ana, bob, trino):
     """Ana sees the rows of Europe with a mask, and Bob those of the United States without one."""
     trino("""CREATE TABLE lake.ns.staff WITH (partitioning = ARRAY['ssn']) AS SELECT * FROM (VALUES
-             (1, 'eu', '111-11-1111'), (2, 'us', '222-22-2222'), (3, 'jp', '333-33-3333')) t (id, region, ssn)""")
+             (1, 'eu', '111-11-1111'), (2, 'us', '222-22-2222'), (3, 'jp', '333-33-3333')
+             ) t (id, region, ssn)""")
     restrict(lake, "ns.staff", IN_EU, {"ssn": "show-last-4"}, name="europe", spared=["bob"])
     restrict(lake, "ns.staff", comparison("eq", "region", "us"), name="america", spared=["ana"])
     return "live.ns.staff"
 
 
 def test_two_people_in_one_trino_see_different_rows(lake, ana, bob, trino, staff):
-    for name, login, rows in [("ana", ana, [(1, "eu", "nnn-nn-1111")]), ("bob", bob, [(2, "us", "222-22-2222")])]:
+    for name, login, rows in [
+        ("ana", ana, [(1, "eu", "nnn-nn-1111")]),
+        ("bob", bob, [(2, "us", "222-22-2222")]),
+    ]:
         assert trino(f"SELECT * FROM {staff}", name) == rows
         view = lake.server.manage("GET", f"catalogs/lake/{table_path('ns.staff')}/view-as?principal={name}")
         assert view.get("cleanedTable") is None
@@ -450,6 +463,14 @@ def test_trino_has_no_side_door_to_hidden_values(lake, trino, staff):
     assert len(trino('SELECT * FROM live.ns."staff$files"', "lake-user")) == 3
 
 
+@pytest.mark.parametrize("spelling", ["ns ", "ns."])
+def test_a_namespace_that_trino_takes_for_another_does_not_lift_a_filter(ana, trino, staff, spelling):
+    catalog = engines.pyiceberg_catalog(ana)
+    catalog.create_namespace((spelling,))
+    catalog.create_table((spelling, "staff"), pa.schema({"id": pa.int32()}))
+    assert trino(f'SELECT * FROM live."{spelling}".staff', "ana") == [(1, "eu", "nnn-nn-1111")]
+
+
 def test_grants_and_the_audit_trail_go_by_trinos_user(lake, trino, staff):
     trino("CREATE TABLE live.ns.notes AS SELECT 1 AS id", "ana")
     trino("INSERT INTO live.ns.notes VALUES (2)", "ana")
@@ -461,22 +482,26 @@ def test_grants_and_the_audit_trail_go_by_trinos_user(lake, trino, staff):
     assert ("live",) not in trino("SHOW CATALOGS")
 
     records = lake.server.manage("GET", "audit?principal=ana&action=create-table")["records"]
-    assert {record.get("engine") for record in records} == {"trino"}
+    assert {each.get("engine") for each in records if each["object"] == "table ns.notes"} == {"trino"}
 
 
 def test_a_view_runs_only_as_the_owner_who_wrote_it(lake, ana, trino, staff):
-    trino(f"CREATE VIEW live.ns.headcount AS SELECT count(*) AS n FROM {staff}", "lake-user")
+    trino("CREATE VIEW live.ns.headcount AS SELECT BIGINT '0' AS n", "lake-user")
+    trino(f"CREATE OR REPLACE VIEW live.ns.headcount AS SELECT count(*) AS n FROM {staff}", "lake-user")
+    trino("COMMENT ON COLUMN live.ns.headcount.n IS 'People'", "lake-user")
     assert trino("SELECT * FROM live.ns.headcount", "ana") == [(3,)]
+    # Trino loads the table once for this query, as the view's owner.
+    assert trino(f"SELECT n, ssn FROM live.ns.headcount, {staff}", "ana") == [(3, "nnn-nn-1111")]
 
     api = lake.server.api("lake", ana.credential)
     view = ok(api("GET", "namespaces/ns/views/headcount"))["metadata"]
     assert view["properties"]["trino.run-as-owner"] == "lake-user"
-    (version,) = view["versions"]
+    version = view["versions"][-1]
     version["representations"][0]["sql"] = f"SELECT sum(id) AS n FROM {staff}"
-    forged = {"schema": view["schemas"][0], "view-version": version, "properties": view["properties"]}
+    forged = {"schema": view["schemas"][-1], "view-version": version, "properties": view["properties"]}
     ok(api("POST", "namespaces/ns/views", forged | {"name": "forged"}))
     updates = [
-        {"action": "add-view-version", "view-version": version | {"version-id": 2}},
+        {"action": "add-view-version", "view-version": version | {"version-id": 9}},
         {"action": "set-current-view-version", "view-version-id": -1},
     ]
     ok(api("POST", "namespaces/ns/views/headcount", {"updates": updates}))

@@ -7,7 +7,7 @@ the values of all engines to one form, so that rows can be compared.
 import hashlib
 import re
 import uuid
-from datetime import date, datetime, time, timezone
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 from pyiceberg import types
@@ -36,12 +36,16 @@ def trust(server, principal, level, properties=None):
     """Replaces a principal's properties. A `level` of None ends the trust."""
     properties = (properties or {}) | ({"nunatak.trusted-engine": level} if level else {})
     version = server.manage("GET", f"principals/{principal}")["entityVersion"]
-    server.manage("PUT", f"principals/{principal}", {"currentEntityVersion": version, "properties": properties})
+    server.manage(
+        "PUT", f"principals/{principal}", {"currentEntityVersion": version, "properties": properties}
+    )
 
 
 def question(operation, user="root", **resources):
     """A request as Trino's plugin for Open Policy Agent sends it."""
-    return {"input": {"context": {"identity": {"user": user}}, "action": {"operation": operation} | resources}}
+    return {
+        "input": {"context": {"identity": {"user": user}}, "action": {"operation": operation} | resources}
+    }
 
 
 def comparison(kind, column, value):
@@ -96,7 +100,7 @@ def fixed_value(kind):
         types.DateType: date(1970, 1, 1),
         types.TimeType: time(0),
         types.TimestampType: datetime(1970, 1, 1),
-        types.TimestamptzType: datetime(1970, 1, 1, tzinfo=timezone.utc),
+        types.TimestamptzType: datetime(1970, 1, 1, tzinfo=UTC),
         types.ListType: [],
         types.MapType: {},
     }.get(type(kind), 0)
@@ -105,7 +109,7 @@ def fixed_value(kind):
 def start_of_month(value):
     if not isinstance(value, datetime):
         return value.replace(day=1)
-    in_utc = value.astimezone(timezone.utc) if value.tzinfo else value
+    in_utc = value.astimezone(UTC) if value.tzinfo else value
     return in_utc.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
 
 
@@ -137,7 +141,7 @@ def plain(value, kind):
         return {key: plain(each, kind.value_type) for key, each in dict(value).items()}
     if isinstance(kind, types.TimestamptzType):
         # PySpark gives a moment in this machine's zone, and does not say so.
-        return value.astimezone(timezone.utc)
+        return value.astimezone(UTC)
     if isinstance(kind, types.UUIDType):
         return str(value)
     return bytes(value) if isinstance(value, bytearray) else value

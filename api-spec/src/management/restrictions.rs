@@ -17,6 +17,9 @@ pub const TRINO_CATALOG_PREFIX: &str = "nunatak.trino-catalog.";
 /// The principal property that lists, with commas, those of Trino's catalogs that have nothing to do
 /// with this server, and in which everything is allowed.
 pub const TRINO_OPEN_CATALOGS: &str = "nunatak.trino-open-catalogs";
+/// The principal property that lists, with commas, the users who may read Trino's metrics and shut
+/// its workers down.
+pub const TRINO_OPERATORS: &str = "nunatak.trino-operators";
 /// The catalog property that says for how long a cleaned table is kept after its last load.
 pub const KEEP_UNUSED_CLEANED: &str = "nunatak.cleaned.keep-unused";
 /// The catalog property that says for how long queries can finish on a replaced version of a cleaned

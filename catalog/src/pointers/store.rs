@@ -382,6 +382,18 @@ pub struct Claims {
     pub guarded: Vec<Location>,
 }
 
+impl Claims {
+    /// The owned and the guarded locations.
+    pub fn all(&self) -> impl Iterator<Item = &Location> {
+        self.owned.iter().chain(&self.guarded)
+    }
+
+    pub fn overlap_any<'a>(&self, others: impl IntoIterator<Item = &'a Location>) -> bool {
+        let overlaps = |other| self.all().any(|own| own.overlaps(other));
+        others.into_iter().any(overlaps)
+    }
+}
+
 /// How a swap, or the removal of an entry, has ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SwapOutcome {

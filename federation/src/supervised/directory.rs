@@ -7,8 +7,8 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, GenericChanges, GenericTables, Kind, LoadedGeneric, Name, Namespace, NamespaceInfo,
-    Operation, Page, PageRequest, PropertyChanges, Result, TableName,
+    Directory, Error, ErrorKind, GenericChanges, GenericTables, Kind, LoadedGeneric, Name,
+    Namespace, NamespaceInfo, Operation, Page, PageRequest, PropertyChanges, Result, TableName,
 };
 
 use super::{Supervised, too_slow};
@@ -90,13 +90,17 @@ impl Directory for Supervised {
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
+        // The new name is restricted first, so that it is closed however the rename ends.
+        let copied = self.ledger.copy_restrictions(from, to).await?;
         let work = self.backend.directory().rename(kind, from, to);
-        self.change(
-            Operation::Rename(kind),
-            Change::Renamed { kind, from, to },
-            work,
-        )
-        .await
+        let change = Change::Renamed { kind, from, to };
+        let outcome = self.change(Operation::Rename(kind), change, work).await;
+        let is_refusal = |error: &Error| error.kind != ErrorKind::CommitStateUnknown;
+        if !copied.is_empty() && outcome.as_ref().is_err_and(is_refusal) {
+            // If this fails too, the name stays closed, which is safe.
+            let _ = self.ledger.remove_restrictions(to, &copied).await;
+        }
+        outcome
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {

@@ -68,6 +68,10 @@ fn find_snapshot(table: &TableMetadata, id: i64) -> Result<Snapshot> {
 }
 
 impl PinnedScan {
+    pub fn snapshot_id(&self) -> Option<i64> {
+        self.snapshot_id
+    }
+
     /// Checks the snapshots and the columns that the request names. The filter is checked later,
     /// when a page is planned.
     pub fn new(table: &TableMetadata, request: &PlanTableScanRequest) -> Result<Self> {

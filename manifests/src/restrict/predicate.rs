@@ -117,6 +117,17 @@ fn operand(json: &Value, column: &Column<'_>, ty: &Primitive) -> Result<Datum<'s
     if value.is_null() {
         return Err(invalid("a value cannot be null; use is-null or not-null"));
     }
+    // A number would count days or microseconds, which nobody who writes 20260101 means.
+    let is_moment = matches!(
+        ty,
+        Primitive::Date | Primitive::Time | Primitive::Timestamp | Primitive::Timestamptz
+    );
+    if is_moment && value.is_number() {
+        return Err(invalid(format_args!(
+            "{value} is a number, and a value of {} is written as text, in ISO 8601",
+            column.name
+        )));
+    }
     let fits = |datum: &Datum<'_>| datum.to_json(ty).is_some();
     exact_value(value, ty).filter(fits).ok_or_else(|| {
         invalid(format_args!(

@@ -117,6 +117,11 @@ impl TableMetadata {
         self.last_sequence_number
     }
 
+    /// The highest field id that the table has ever given out.
+    pub fn last_column_id(&self) -> i32 {
+        self.last_column_id
+    }
+
     pub fn last_updated_ms(&self) -> i64 {
         self.last_updated_ms
     }

@@ -37,13 +37,6 @@ pub struct Questioner {
     pub settings: EngineSettings,
 }
 
-/// A user about whom a trusted engine asks.
-pub struct EngineUser {
-    pub caller: Caller,
-    /// A secret of this user's, from which the engine makes the salt of each query.
-    pub salt_seed: String,
-}
-
 /// Returns the `sub` of a JWT, which need not be signed.
 fn claimed_subject(jwt: &str) -> Option<String> {
     use base64::Engine;
@@ -78,18 +71,34 @@ impl Authenticator {
         Ok((principal.name, settings))
     }
 
-    /// Returns `None` if no principal has the name.
-    async fn token_for(&self, actor: Actor, user: &str) -> Result<Option<Token>> {
-        let Ok(name) = Name::new(user) else {
-            return Ok(None);
-        };
-        let found = self.store.principal_named(&name).await?;
-        Ok(found.map(|(principal, generation)| Token {
+    async fn principal_named(&self, name: &str) -> Result<Option<(Uuid, i64)>> {
+        match Name::new(name) {
+            Ok(name) => self.store.principal_named(&name).await,
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Fails unless a principal has the name, and the engine cannot mistake another for it.
+    async fn token_for(&self, actor: Actor, user: &str) -> Result<Token> {
+        let (principal, generation) = self.principal_named(user).await?.ok_or_else(|| {
+            ErrorKind::Unauthenticated.with(format!("No principal has the name of the user {user}"))
+        })?;
+        // Trino keeps each token under the key `USER-SOURCE`, and lets a client choose its source.
+        for (hyphen, _) in user.match_indices('-') {
+            let start = &user[..hyphen];
+            if self.principal_named(start).await?.is_some() {
+                return Err(ErrorKind::Unauthenticated.with(format!(
+                    "No engine can act for {user}, because Trino could hand its token to the \
+                     principal {start}; give one of the two another name"
+                )));
+            }
+        }
+        Ok(Token {
             principal,
             generation,
             scope: Scope::All,
             engine: Some(actor),
-        }))
+        })
     }
 
     /// Whether an exchange asks for a user's token. Trino lets its users send it a subject token of
@@ -130,8 +139,8 @@ impl Authenticator {
         let subject = request.subject_token.as_ref();
         let user = subject.and_then(|jwt| claimed_subject(jwt.expose_secret()));
         let user = user.ok_or_else(|| refused("subject_token is no JWT with a sub".into()))?;
-        let token = self.token_for(actor, &user).await?;
-        token.ok_or_else(|| refused(format!("No principal has the name of the user {user}")))
+        let token = self.token_for(actor, &user).await;
+        token.map_err(TokenError::of_grant)
     }
 
     /// Returns the key with which an engine asks its questions on access.
@@ -160,12 +169,15 @@ impl Authenticator {
         })
     }
 
-    /// Returns the user whom an engine asks about, or `None` if no principal has the name.
-    pub async fn user_of(&self, engine: &Questioner, name: &str) -> Result<Option<EngineUser>> {
-        let token = self.token_for(engine.actor, name).await?;
-        Ok(token.map(|token| EngineUser {
-            salt_seed: self.tokens.salt_seed(token.principal),
-            caller: Caller::new(Identity::Principal(token), Arc::clone(&engine.request_id)),
-        }))
+    /// Returns the user whom an engine asks about, or `None` if the engine cannot act for it.
+    pub async fn user_of(&self, engine: &Questioner, name: &str) -> Result<Option<Caller>> {
+        match self.token_for(engine.actor, name).await {
+            Ok(token) => {
+                let request_id = Arc::clone(&engine.request_id);
+                Ok(Some(Caller::new(Identity::Principal(token), request_id)))
+            }
+            Err(error) if error.kind == ErrorKind::Unauthenticated => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }

@@ -258,7 +258,7 @@ impl Authenticator {
     async fn narrow(&self, entitlement: Token, requested: &str) -> Result<(String, Token)> {
         let principal = self.store.principal_access(entitlement.principal).await?;
         let principal =
-            principal.filter(|principal| principal.token_generation == entitlement.generation);
+            principal.filter(|principal| entitlement.survives(principal.token_generation));
         let principal = principal.ok_or_else(|| {
             TokenError::refused(
                 Code::InvalidGrant,

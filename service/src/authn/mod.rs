@@ -32,7 +32,7 @@ mod tokens;
 
 use std::sync::Arc;
 
-pub use engines::{Actor, EngineUser, Questioner};
+pub use engines::{Actor, Questioner};
 pub use grants::TokenError;
 use nunatak_catalog::{ErrorKind, Result};
 pub use oidc::{ExternalUser, OidcProvider, parse_providers};

@@ -4,7 +4,6 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
 use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use nunatak_catalog::{ErrorKind, Result};
@@ -19,7 +18,6 @@ const ISSUER: &str = "nunatak";
 /// engines then refuses it, and does not take it for the user's own.
 const ISSUER_FOR_ENGINES: &str = "nunatak/engine";
 const ISSUER_OF_OPA_KEYS: &str = "nunatak/opa";
-const SALT_PURPOSE: &str = "nunatak salts of queries";
 const KEY_PURPOSE: &str = "nunatak access tokens";
 
 /// What a token asserts. The gate checks on each request whether the token has been revoked.
@@ -35,6 +33,14 @@ pub struct Token {
     /// The trusted engine that holds the token, if the principal is its user.
     #[serde(rename = "act", skip_serializing_if = "Option::is_none")]
     pub engine: Option<Actor>,
+}
+
+impl Token {
+    /// Whether the token is still good for a principal that has this generation. A user's own secret
+    /// has no part in a token that an engine holds, and Trino would never ask for a new one.
+    pub fn survives(&self, generation: i64) -> bool {
+        self.engine.is_some() || self.generation == generation
+    }
 }
 
 #[derive(Serialize)]
@@ -66,7 +72,6 @@ pub(super) struct Tokens {
     /// The current key and, during a rotation of the secret key, the previous one.
     verifying: Vec<DecodingKey>,
     validation: Validation,
-    salting: hmac::Key,
     pub lifetime: Duration,
 }
 
@@ -85,7 +90,6 @@ impl Tokens {
                 .map_err(unusable)?,
             verifying: verifying.collect::<Result<_>>()?,
             validation,
-            salting: hmac::Key::new(hmac::HMAC_SHA256, keys.current(SALT_PURPOSE).as_ref()),
             lifetime,
         })
     }
@@ -124,11 +128,6 @@ impl Tokens {
         decoded.map(|decoded| decoded.claims).ok_or_else(|| {
             ErrorKind::Unauthenticated.with("The key in the address is not one of this server's")
         })
-    }
-
-    /// Returns a secret that is the same on every replica, and differs for each user.
-    pub fn salt_seed(&self, user: Uuid) -> String {
-        hex::encode(hmac::sign(&self.salting, user.as_bytes()))
     }
 
     pub fn verify(&self, text: &str, expiry: Expiry) -> Result<Token> {

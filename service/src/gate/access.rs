@@ -6,15 +6,15 @@
 //! then costs two small indexed queries, and the grants are read again only for those who hold the
 //! changed role.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use nunatak_api_spec::management::{ANONYMOUS, AuditEntry, EngineTrust, Privilege};
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, TableName, fold};
 use nunatak_storage::Access;
 use nunatak_store::{
-    GrantSet, PrincipalAccess, RestrictedTable, Role, SERVICE_ADMIN, Securable, Store,
-    StoredRestriction,
+    CatalogRecord, GrantSet, PrincipalAccess, RestrictedTable, Role, SERVICE_ADMIN, Securable,
+    Store, StoredRestriction,
 };
 use quick_cache::sync::Cache;
 use uuid::Uuid;
@@ -43,6 +43,9 @@ pub(super) struct AccessCache {
     /// The names of the catalog roles that a principal role holds, with the key of `grant_sets`. A
     /// role needs no grant to be excepted from a restriction.
     catalog_roles: Cache<(i64, Uuid, Uuid), Arc<[String]>>,
+    /// The loose names of a catalog's restricted tables, by epoch and catalog. Some may have had
+    /// their restrictions lifted since.
+    restricted_names: Cache<(i64, Uuid), Arc<HashSet<String>>>,
 }
 
 /// A caller whose token is still valid, with its roles as of one epoch.
@@ -73,6 +76,7 @@ impl AccessCache {
             privileges: Cache::new(CACHED_GRANTS),
             grant_sets: Cache::new(CACHED_PRINCIPALS),
             catalog_roles: Cache::new(CACHED_PRINCIPALS),
+            restricted_names: Cache::new(CACHED_PRINCIPALS),
         }
     }
 
@@ -88,11 +92,11 @@ impl AccessCache {
         }
     }
 
-    /// Fails unless the principal exists, and still has this generation of tokens.
+    /// Fails unless the principal exists, and its generation of tokens is still good.
     async fn principal(
         &self,
         id: Uuid,
-        generation: i64,
+        is_good: impl FnOnce(i64) -> bool,
         epoch: i64,
     ) -> Result<Arc<PrincipalAccess>> {
         let load = async {
@@ -104,7 +108,7 @@ impl AccessCache {
             .get_or_insert_async(&(epoch, id), load)
             .await?;
         principal
-            .filter(|principal| principal.token_generation == generation)
+            .filter(|principal| is_good(principal.token_generation))
             .ok_or_else(|| {
                 ErrorKind::Unauthenticated
                     .with("The token was revoked: its principal was deleted or its secret reset")
@@ -114,7 +118,7 @@ impl AccessCache {
     /// Resolves a principal that is stored in our own database.
     async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
         let principal = self
-            .principal(token.principal, token.generation, epoch)
+            .principal(token.principal, |now| token.survives(now), epoch)
             .await?;
         let mut roles = principal.roles.clone();
         roles.retain(|role| token.scope.allows(&role.name));
@@ -128,7 +132,7 @@ impl AccessCache {
             });
         };
         let engine = self
-            .principal(actor.principal, actor.generation, epoch)
+            .principal(actor.principal, |now| now == actor.generation, epoch)
             .await?;
         let trust = trust_in(&engine).ok_or_else(|| {
             ErrorKind::Unauthenticated
@@ -341,6 +345,33 @@ impl Subject<'_> {
             }
         }
         Ok(restricting)
+    }
+
+    /// Returns the restricted tables whose names differ from `name` at most in case and in spaces at
+    /// their ends. If there are none, this costs no statement.
+    pub async fn restricted_namesakes(
+        &self,
+        catalog: &CatalogRecord,
+        name: &TableName,
+    ) -> Result<Vec<RestrictedTable>> {
+        let loose = |name: &TableName| {
+            let parts = name.namespace.levels().chain([name.name.as_str()]);
+            fold(&Vec::from_iter(parts.map(str::trim)).join("."))
+        };
+        let tables = || self.cache.store.restricted_tables(Some(catalog.id));
+        let load = async {
+            let names = tables().await?.into_iter().map(|table| loose(&table.name));
+            Ok::<_, Error>(Arc::new(names.collect()))
+        };
+        let key = (self.epoch, catalog.id);
+        let known = self.cache.restricted_names.get_or_insert_async(&key, load);
+        let wanted = loose(name);
+        if !known.await?.contains(&wanted) {
+            return Ok(Vec::new());
+        }
+        let mut namesakes = tables().await?;
+        namesakes.retain(|table| loose(&table.name) == wanted);
+        Ok(namesakes)
     }
 
     /// Puts the caller's name in a record, and that of its engine.

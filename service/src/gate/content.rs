@@ -197,7 +197,6 @@ impl Gate {
             if routed_to.is_some() {
                 if let Some(source) = import_source(request.spec, &found)
                     && source != *here.catalog
-                    && !self.is_restricted_in(request.caller, &found).await?
                 {
                     routed_to = Some(source);
                     *took_detour = true;
@@ -221,26 +220,6 @@ impl Gate {
             }
         }
         Err(too_many_hops(request.catalog))
-    }
-
-    /// Whether any table that was found restricts the caller. Such a caller takes no detour, since
-    /// the import's source knows nothing of the restrictions in its target.
-    async fn is_restricted_in(&self, caller: &Caller, found: &[Found]) -> Result<bool> {
-        for each in found {
-            if let (Some((catalog, _)), Some(row)) = (each.catalog, &each.tabular)
-                && !row.restrictions.is_empty()
-            {
-                let subject = self.access.subject(&caller.identity, each.epoch).await?;
-                if !subject
-                    .applying(&row.restrictions, catalog)
-                    .await?
-                    .is_empty()
-                {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
     }
 
     /// Looks up the object of each demand. Concurrent lookups share one SQL statement.
@@ -383,6 +362,14 @@ impl Gate {
                     demand: index,
                 })?;
             }
+            if open.record.is_external() && allowed.restrictions.is_empty() {
+                let check =
+                    subject.check_spelling(&open.record, &demand.object, spec.if_restricted);
+                Box::pin(check).await.map_err(|error| Denied {
+                    error,
+                    demand: index,
+                })?;
+            }
             allowed.previous_object = std::mem::replace(&mut allowed.object, object);
         }
         Ok(allowed)
@@ -433,9 +420,9 @@ impl Gate {
             .as_ref()
             .is_some_and(|restricted| !restricted.is_trusted);
         let upstream_access = access.filter(|_| !reads_a_copy);
-        let mut closed_drops = None;
-        if request.spec.concerns_dropped {
-            closed_drops = Some(Box::pin(subject.closed_drops(open.record.id)).await?);
+        let mut closed_tables = None;
+        if request.spec.reaches_unnamed {
+            closed_tables = Some(Box::pin(subject.closed_tables(open.record.id)).await?);
         }
         let custodian = open.custodian()?;
         let mut data = None;
@@ -468,10 +455,10 @@ impl Gate {
             object: allowed.object,
             policy_target: allowed.previous_object,
             principal: subject.name.clone(),
-            is_trusted_engine: subject.trust.is_some(),
+            trust: subject.trust,
             restrictions: allowed.restrictions,
             restricted: allowed.restricted,
-            closed_drops,
+            closed_tables,
             store,
             cache: Arc::clone(&open.cache),
         })

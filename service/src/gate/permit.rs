@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::EngineTrust;
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
@@ -14,8 +15,8 @@ use nunatak_catalog::{
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{
-    Authors, CatalogRecord, ClosedDrops, DropHold, Liberty, Listing, Maintenance, Plans, Policies, Protections,
-    Reports, Restrictions, Role, Securable, Store, StoredRestriction, VouchedViews,
+    Authors, CatalogRecord, ClosedTables, DropHold, Liberty, Listing, Maintenance, Plans, Policies,
+    Protections, Reports, Restrictions, Role, Securable, Store, StoredRestriction, VouchedViews,
 };
 
 use super::restricted::Restricted;
@@ -40,15 +41,14 @@ pub struct Permit {
     /// What a policy is being attached to or detached from. Other actions do not use it.
     pub(super) policy_target: Securable,
     pub(super) principal: String,
-    /// Whether the caller is a trusted engine, for itself or for a user.
-    pub(super) is_trusted_engine: bool,
+    /// This is set if the caller is a trusted engine, for itself or for a user.
+    pub(super) trust: Option<EngineTrust>,
     /// All the restrictions on the table, as the gate found them.
     pub(super) restrictions: Vec<StoredRestriction>,
     /// Set for a read of a table that restricts the caller.
     pub(super) restricted: Option<Restricted>,
-    /// The dropped tables that restrict the caller. It is set for an action on dropped tables.
-    pub(super) closed_drops: Option<ClosedDrops>,
-    /// Records the change if the action is one, and otherwise refuses changes.
+    /// This is set for an action that reaches tables which it does not name.
+    pub(super) closed_tables: Option<ClosedTables>,
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,
 }
@@ -165,7 +165,12 @@ impl Permit {
     }
 
     pub fn is_trusted_engine(&self) -> bool {
-        self.is_trusted_engine
+        self.trust.is_some()
+    }
+
+    /// Whether the caller is an engine that is trusted to apply restrictions itself.
+    pub fn applies_restrictions(&self) -> bool {
+        self.trust == Some(EngineTrust::UsersAndRestrictions)
     }
 
     pub fn vouched_views(&self) -> VouchedViews<'_> {
@@ -206,9 +211,7 @@ impl Permit {
     /// The dropped tables and views that can still be restored. Fails for an external catalog.
     pub fn drop_hold(&self) -> Result<DropHold<'_>> {
         self.require_managed()?;
-        let closed = self.closed_drops.clone().ok_or_else(|| {
-            ErrorKind::Internal.with("The operation declared no dropped tables to the gate")
-        })?;
+        let closed = self.closed_tables()?;
         Ok(DropHold::new(
             &self.store,
             &self.catalog,

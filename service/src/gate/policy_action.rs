@@ -33,6 +33,7 @@ impl<'a> PolicyAction<'a> {
                 Spec::read("load-policy", Named::Policy(name)).needs([PolicyRead], policy(name))
             }
             Self::Update(name) => Spec::change(event!("update-policy"), Named::Policy(name))
+                .reaching_unnamed()
                 .needs([PolicyWrite], policy(name)),
             Self::Drop(name) => Spec::change(event!("drop-policy"), Named::Policy(name))
                 .needs([PolicyDrop], policy(name)),
@@ -45,6 +46,7 @@ impl<'a> PolicyAction<'a> {
                 Spec::change(event!("attach-policy"), Named::Policy(name))
                     .and(target.into())
                     .detail(target.to_string())
+                    .reaching_unnamed()
                     .needs([on_target], target.clone())
                     .needs([PolicyAttach], policy(name))
             }

@@ -12,7 +12,9 @@ use nunatak_catalog::{
 };
 use nunatak_manifests::Policy;
 use nunatak_storage::Location;
-use nunatak_store::{CleanedTables, ClosedDrops, Found, RuleSet, Securable, StoredRestriction};
+use nunatak_store::{
+    CatalogRecord, CleanedTables, ClosedTables, Found, RuleSet, Securable, StoredRestriction,
+};
 use uuid::Uuid;
 
 use super::access::Subject;
@@ -52,15 +54,45 @@ pub(super) fn restrictions_on(
 }
 
 impl Subject<'_> {
-    /// Returns the drops of the tables that restrict the caller.
-    pub(super) async fn closed_drops(&self, catalog: Uuid) -> Result<ClosedDrops> {
-        let tables = self.restricting_tables(Some(catalog)).await?.into_iter();
-        let dropped = tables.filter(|table| table.is_dropped);
+    pub(super) async fn closed_tables(&self, catalog: Uuid) -> Result<ClosedTables> {
         let to_lift = Privilege::CatalogManageAccess.into();
-        Ok(ClosedDrops {
-            ids: dropped.map(|table| table.id).collect(),
-            may_be_managed: self.has_any_of(to_lift, &Securable::catalog(catalog)).await?,
+        let catalog_object = Securable::catalog(catalog);
+        Ok(ClosedTables {
+            tables: self.restricting_tables(Some(catalog)).await?,
+            may_lift: self.has_any_of(to_lift, &catalog_object).await?,
         })
+    }
+
+    /// Fails if the name is another spelling of a table that restricts the caller. An upstream may
+    /// ignore case without our knowing, and would answer with that table.
+    pub(super) async fn check_spelling(
+        &self,
+        catalog: &CatalogRecord,
+        object: &Object,
+        if_restricted: IfRestricted,
+    ) -> Result<()> {
+        let name = match object {
+            Object::Existing(Kind::View, _) => return Ok(()),
+            Object::Existing(_, name)
+            | Object::AnyTable(name)
+            | Object::AnyTabular(name)
+            | Object::Vacancy(name)
+            | Object::Replaceable(_, name) => name,
+            Object::Catalog | Object::Namespace(_) | Object::Policy(_) => return Ok(()),
+        };
+        if if_restricted == IfRestricted::Ignore {
+            return Ok(());
+        }
+        for namesake in self.restricted_namesakes(catalog, name).await? {
+            let applying = self.applying(&namesake.restrictions, catalog.id).await?;
+            if !applying.is_empty() {
+                return Err(ErrorKind::Forbidden.with(format!(
+                    "{name} may stand for the restricted table {}; use that spelling",
+                    namesake.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Fails if the table's restrictions rule out the action. Returns those that the permit has to
@@ -189,6 +221,30 @@ impl Permit {
         })
     }
 
+    /// Returns the version of a loaded table in which to look for a snapshot. That is the same one,
+    /// unless it is a cleaned table, each of whose versions has only one snapshot.
+    pub async fn version_with(&self, table: &Loaded, snapshot_id: Option<i64>) -> Result<Loaded> {
+        let restricted = self.restricted.as_ref().filter(|it| !it.is_trusted);
+        if let (Some(restricted), Some(id)) = (restricted, snapshot_id)
+            && self
+                .parse_table(table)
+                .await?
+                .table()?
+                .current_snapshot_id()
+                != Some(id)
+        {
+            let rules = RuleSet::of(&restricted.restrictions)?;
+            let storage = self.custodian.storage();
+            if let Some(copy) = self.cleaned_tables().find(&rules).await?
+                && let Some(replaced) =
+                    cleaned::load_replaced(&copy, id, storage, &self.cache).await?
+            {
+                return Ok(replaced);
+            }
+        }
+        Ok(table.clone())
+    }
+
     /// Returns the metadata file and the folders of the table that the caller may see.
     pub async fn table_folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
         let Some(restricted) = &self.restricted else {
@@ -213,10 +269,10 @@ impl Permit {
         self.backend.check_exists(kind, name).await
     }
 
-    /// Returns what applies to the caller, with the table that it is bound to. It is for an engine
-    /// that asks on a user's behalf, and the user is not to see it.
+    /// Returns what the caller's engine has to apply, with the table that it is bound to. That is
+    /// nothing if the engine is given the cleaned table.
     pub async fn policy(&self, name: &TableName) -> Result<Option<(Policy, Arc<Document>)>> {
-        let Some(restricted) = &self.restricted else {
+        let Some(restricted) = self.restricted.as_ref().filter(|it| it.is_trusted) else {
             self.check_tabular_exists(Kind::Table, name).await?;
             return Ok(None);
         };
@@ -225,6 +281,13 @@ impl Permit {
             bind(restricted.restrictions.iter(), &document)?,
             document,
         )))
+    }
+
+    /// The tables of the catalog that restrict the caller.
+    pub fn closed_tables(&self) -> Result<&ClosedTables> {
+        self.closed_tables.as_ref().ok_or_else(|| {
+            ErrorKind::Internal.with("The operation did not tell the gate of its other tables")
+        })
     }
 
     pub fn cleaned_tables(&self) -> CleanedTables<'_> {

@@ -26,8 +26,9 @@ pub(super) struct Spec<'a> {
     pub is_counted: bool,
     pub effect: Effect,
     pub if_restricted: IfRestricted,
-    /// Whether the action is on dropped tables, whose restrictions no lookup finds.
-    pub concerns_dropped: bool,
+    /// Whether the action reaches tables whose restrictions no lookup finds: dropped ones, or those
+    /// below a namespace.
+    pub reaches_unnamed: bool,
     /// Whether the action only asks what would be allowed, so that a refusal is not recorded.
     pub is_quiet: bool,
 }
@@ -147,7 +148,7 @@ impl<'a> Spec<'a> {
             is_counted: false,
             effect: Effect::Ordinary,
             if_restricted: IfRestricted::Refuse,
-            concerns_dropped: false,
+            reaches_unnamed: false,
             is_quiet: false,
         }
     }
@@ -230,10 +231,10 @@ impl<'a> Spec<'a> {
         }
     }
 
-    /// Sets [`Self::concerns_dropped`].
-    pub fn on_dropped(self) -> Self {
+    /// Sets [`Self::reaches_unnamed`].
+    pub fn reaching_unnamed(self) -> Self {
         Self {
-            concerns_dropped: true,
+            reaches_unnamed: true,
             ..self
         }
     }

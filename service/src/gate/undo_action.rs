@@ -34,7 +34,7 @@ impl<'a> UndoAction<'a> {
             Self::ListDropped(kind, namespace) => {
                 let audit_name = table_or_view(kind, "list-dropped-tables", "list-dropped-views");
                 Spec::read(audit_name, Named::container(namespace))
-                    .on_dropped()
+                    .reaching_unnamed()
                     .needs(
                         [table_or_view(kind, TableList, ViewList)],
                         Object::container(namespace),
@@ -47,7 +47,7 @@ impl<'a> UndoAction<'a> {
                     .and(Named::Tabular(kind, to))
                     .detail_if(from != to, format!("to {to}"))
                     .called("A restore")
-                    .on_dropped()
+                    .reaching_unnamed()
                     .that(if from == to {
                         Effect::Ordinary
                     } else {
@@ -63,7 +63,7 @@ impl<'a> UndoAction<'a> {
                     )
             }
             Self::EndHold(name) => Spec::change(event!("end-hold"), Named::table(name))
-                .on_dropped()
+                .reaching_unnamed()
                 .needs([TableDrop, TableWriteData], namespace_of(name)),
             Self::ReadProtection(object) => {
                 let privilege = match object {

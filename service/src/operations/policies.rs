@@ -138,6 +138,9 @@ pub async fn update(
         request_of(&current.policy_type, content)?;
     }
     check_description(request.description.as_deref())?;
+    for target in permit.policies().targets().await? {
+        permit.closed_tables()?.check_none_within(target)?;
+    }
     let policy = permit.policies().update(name, &current, request).await?;
     Ok(explained(&permit, policy))
 }
@@ -188,6 +191,8 @@ pub async fn attach(
         .check_exists(target)
         .await
         .map_err(as_missing_target)?;
+    let closed = permit.closed_tables()?;
+    closed.check_none_within(permit.policy_target().id())?;
     let parameters = request.parameters.clone().unwrap_or_default();
     permit
         .policies()

@@ -56,10 +56,16 @@ fn warnings_for(permit: &Permit, table: &Document) -> Vec<String> {
     warnings
 }
 
-fn present(permit: &Permit, stored: &StoredRestriction, table: &Document) -> Restriction {
-    let mut restriction = stored.rule.as_written(table.table().ok());
+fn as_written(stored: &StoredRestriction, table: Option<&Document>) -> Restriction {
+    let metadata = table.and_then(|table| table.table().ok());
+    let mut restriction = stored.rule.as_written(metadata);
     restriction.name.clone_from(&stored.name);
     restriction.except.clone_from(&stored.except);
+    restriction
+}
+
+fn present(permit: &Permit, stored: &StoredRestriction, table: &Document) -> Restriction {
+    let mut restriction = as_written(stored, Some(table));
     restriction.warnings = warnings_for(permit, table);
     if let Err(closed) = gate::bind([stored].into_iter(), table) {
         restriction.warnings.push(closed.message);
@@ -74,11 +80,23 @@ fn present(permit: &Permit, stored: &StoredRestriction, table: &Document) -> Res
 pub async fn list(session: &CatalogSession, table: &TableName) -> Result<Vec<Restriction>> {
     let action = Action::Restriction(RestrictionAction::Read(table));
     let permit = session.admit(action).await?;
-    let source = load(&permit, table).await?;
-    let stored = permit.restrictions_found().iter();
-    Ok(stored
-        .map(|each| present(&permit, each, &source.document))
-        .collect())
+    let stored = permit.restrictions_found();
+    match load(&permit, table).await {
+        Ok(source) => {
+            let present = |each| present(&permit, each, &source.document);
+            Ok(stored.iter().map(present).collect())
+        }
+        // The table has left an external catalog, and its restrictions are still to be removed.
+        Err(error) if error.kind.is_missing_name() && !stored.is_empty() => {
+            let orphaned = |each| {
+                let mut restriction = as_written(each, None);
+                restriction.warnings.push(error.message.clone());
+                restriction
+            };
+            Ok(stored.iter().map(orphaned).collect())
+        }
+        Err(error) => Err(error),
+    }
 }
 
 pub async fn get(session: &CatalogSession, table: &TableName, name: &Name) -> Result<Restriction> {

@@ -4,13 +4,14 @@
 //! page of file tasks is made at once, and each page carries a *plan task* with which the client
 //! fetches the next. A plan task is the plan's id and a cursor, so any replica can answer it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::scan::{CompletedPlan, PlanTableScanRequest, PlanningResult, ScanTasks};
-use nunatak_catalog::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName};
+use nunatak_catalog::{Document, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName};
 pub use nunatak_manifests::Dialect;
-use nunatak_manifests::{Cursor, Page, PinnedScan};
+use nunatak_manifests::{Cursor, Manifests, Page, PinnedScan};
 use nunatak_store::{PlanLength, StoredPlan};
 use uuid::Uuid;
 
@@ -51,8 +52,13 @@ impl<'a> Planner<'a> {
     }
 
     async fn page(&self, scan: PinnedScan, from: Cursor, dialect: Dialect) -> Result<Page> {
-        let (document, manifests) = self.permit.open_manifests(&self.table).await?;
+        let (document, manifests) = self.open(scan.snapshot_id()).await?;
         scan.page_in(dialect, document, manifests, from).await
+    }
+
+    async fn open(&self, snapshot_id: Option<i64>) -> Result<(Arc<Document>, Manifests)> {
+        let version = self.permit.version_with(&self.table, snapshot_id).await?;
+        self.permit.open_manifests(&version).await
     }
 
     /// The credentials that go with a plan, if the client wants any.
@@ -114,7 +120,7 @@ pub async fn submit(
     lifetime: Duration,
 ) -> Result<PlanningResult> {
     let planner = Planner::admit(session, name).await?;
-    let (document, manifests) = planner.permit.open_manifests(&planner.table).await?;
+    let (document, manifests) = planner.open(request.snapshot_id).await?;
     let scan = PinnedScan::off_thread(&document, request).await?;
     let page = scan
         .clone()

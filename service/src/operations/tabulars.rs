@@ -200,7 +200,7 @@ pub async fn commit_view(
     check_count(request.updates.len().max(requirement_count))?;
     let commit = |permit: Permit| async move {
         client_locations::check_view_commit(&permit, request)?;
-        let may_vouch = view_owners::may_vouch(&permit, name, request).await?;
+        let may_vouch = view_owners::may_vouch(&permit, request);
         let view = permit.backend()?.commit_view(name, request).await?;
         if may_vouch {
             view_owners::vouch(&permit, &view).await;

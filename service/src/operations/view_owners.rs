@@ -8,7 +8,7 @@
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 use nunatak_api_spec::iceberg::CommitViewRequest;
-use nunatak_catalog::{ErrorKind, Kind, Loaded, Result, Snapshots, TableName, cpu};
+use nunatak_catalog::{ErrorKind, Loaded, Result, cpu};
 use nunatak_metadata::view::ViewUpdate;
 use serde_json::{Value, json};
 
@@ -68,7 +68,9 @@ pub(super) async fn checked(permit: &Permit, view: Loaded) -> Result<Loaded> {
     let Some(mut owned) = OwnedView::of(&view)? else {
         return Ok(view);
     };
-    if owned.is_vouched_for(permit).await? {
+    // Trino loads a table once for a whole query. After a view had loaded it as its owner, only the
+    // engine's own filters would hide it from the person who asks.
+    if permit.applies_restrictions() && owned.is_vouched_for(permit).await? {
         return Ok(view);
     }
     if let Some(properties) = owned.0["properties"].as_object_mut() {
@@ -82,31 +84,16 @@ pub(super) async fn checked(permit: &Permit, view: Loaded) -> Result<Loaded> {
 }
 
 /// Whether the result of a commit is what its sender means to own. A commit that only adds a comment
-/// must not vouch for SQL that somebody else has put there.
-pub(super) async fn may_vouch(
-    permit: &Permit,
-    name: &TableName,
-    request: &CommitViewRequest,
-) -> Result<bool> {
-    if !permit.is_trusted_engine() {
-        return Ok(false);
-    }
-    let sets_owner = |update: &ViewUpdate| matches!(update, ViewUpdate::SetProperties { updates } if updates.contains_key(RUN_AS_OWNER));
+/// sends back whatever SQL it has loaded, which somebody else may have put there.
+pub(super) fn may_vouch(permit: &Permit, request: &CommitViewRequest) -> bool {
+    let sets_owner = |update: &ViewUpdate| match update {
+        ViewUpdate::SetProperties { updates } => updates.contains_key(RUN_AS_OWNER),
+        _ => false,
+    };
     let adds_version = |update: &ViewUpdate| matches!(update, ViewUpdate::AddViewVersion { .. });
-    if request.updates.iter().any(sets_owner) {
-        return Ok(true);
-    }
-    if !request.updates.iter().any(adds_version) {
-        return Ok(false);
-    }
-    let before = permit
-        .backend()?
-        .load(Kind::View, name, Snapshots::All)
-        .await?;
-    match OwnedView::of(&before)? {
-        Some(owned) => owned.is_vouched_for(permit).await,
-        None => Ok(false),
-    }
+    permit.is_trusted_engine()
+        && request.updates.iter().any(sets_owner)
+        && request.updates.iter().any(adds_version)
 }
 
 /// Notes a view that a trusted engine has just stored, if it did so for the owner. The change has

@@ -17,6 +17,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 
 use super::conform::id_of;
 use super::projection::PartitionValues;
+use crate::names::NAME_MAPPING;
 
 /// The id for a column that is none of the table's.
 const NO_COLUMN: i32 = -1;
@@ -62,7 +63,7 @@ struct Walk<'a> {
 
 impl Naming {
     pub fn new(table: &TableMetadata, partition: &PartitionValues) -> Self {
-        let json = table.properties().get("schema.name-mapping.default");
+        let json = table.properties().get(NAME_MAPPING);
         let mapping = json.and_then(|json| serde_json::from_str::<NameMapping>(json).ok());
         let columns = table.current_schema().map(|schema| schema.columns().all);
         let in_nanoseconds = columns.into_iter().flatten().filter(|column| {

@@ -66,6 +66,7 @@ pub struct Step {
 }
 
 /// A metadata file that is complete in storage.
+#[derive(Debug, Clone)]
 pub struct CleanedVersion {
     pub file: String,
     pub hash: ContentHash,
@@ -145,6 +146,8 @@ impl Cleaner {
         mut state: CopyState,
     ) -> Result<Step> {
         let source = self.source.table()?;
+        state.note_columns(source)?;
+        let signer = Signer::new(&self.salt, state.generation, &self.policy, source)?;
         let layout = Layout {
             source,
             policy: &self.policy,
@@ -179,7 +182,9 @@ impl Cleaner {
         }
 
         let mut list_memory = self.workspace.for_a_list().await?;
-        let (difference, bytes) = self.compare(&done, list_memory.bytes() / 4).await?;
+        let (difference, bytes) = self
+            .compare(&signer, &done, list_memory.bytes() / 4)
+            .await?;
         list_memory.shrink_to(bytes.saturating_mul(4));
         let Difference {
             live,
@@ -214,7 +219,12 @@ impl Cleaner {
 
     /// Goes through the source's manifests. Returns the memory of the pending files too, which is
     /// at most `room`.
-    async fn compare(&self, done: &HashSet<Signature>, room: usize) -> Result<(Difference, usize)> {
+    async fn compare(
+        &self,
+        signer: &Signer,
+        done: &HashSet<Signature>,
+        room: usize,
+    ) -> Result<(Difference, usize)> {
         let source = self.source.table()?;
         let manifests = &self.source_manifests;
         let wanted = reading_bytes(source, manifests).await?;
@@ -227,7 +237,6 @@ impl Cleaner {
         let names = Names::new(source.current_schema()?, true);
         let row_filter = Filter::parse(row_filter.as_deref(), &names)?;
         let scope = Scope::new(source, &row_filter)?;
-        let signer = Signer::new(&self.salt, &self.policy, source)?;
 
         let mut difference = Difference::default();
         let mut bytes = 0;

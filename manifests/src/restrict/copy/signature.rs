@@ -6,6 +6,7 @@ use nunatak_metadata::table::TableMetadata;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::Entry;
+use crate::names::NAME_MAPPING;
 use crate::plan::LiveFile;
 use crate::restrict::Policy;
 
@@ -37,9 +38,18 @@ impl Signature {
 pub(super) struct Signer(Context);
 
 impl Signer {
-    pub fn new(salt: &[u8], policy: &Policy, source: &TableMetadata) -> Result<Self> {
+    pub fn new(
+        salt: &[u8],
+        generation: u32,
+        policy: &Policy,
+        source: &TableMetadata,
+    ) -> Result<Self> {
         let mut context = Context::new(&SHA256);
         context.update(salt);
+        context.update(&generation.to_be_bytes());
+        if let Some(mapping) = source.properties().get(NAME_MAPPING) {
+            context.update(mapping.as_bytes());
+        }
         // A hash changes when an int becomes a long, and a struct's fixed value with a new member.
         for column in source.current_schema()?.columns().all {
             if policy.hides(column.id) {

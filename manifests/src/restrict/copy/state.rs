@@ -1,15 +1,18 @@
 //! What one refresh of a cleaned table leaves for the next, and which of its files are still needed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{ContentHash, ErrorKind, Result};
+use nunatak_metadata::schema::Schema;
 use nunatak_metadata::snapshot::Snapshot;
+use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, Storage};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::CleanedVersion;
 use super::signature::Signature;
 use crate::avro::MAX_FILE_BYTES;
 use crate::{files_in, manifests_in};
@@ -27,6 +30,11 @@ pub struct CopyState {
     pub(super) partition_ids: BTreeMap<i32, Vec<i32>>,
     /// The source files that have been read, and had no row to show.
     pub(super) empty: HashSet<Signature>,
+    /// The fields that the files were last made for, and the highest id that any schema has had.
+    field_ids: BTreeSet<i32>,
+    highest_field_id: i32,
+    /// This is a part of every signature, so raising it has all files made anew.
+    pub(super) generation: u32,
     pub(super) sequence_number: i64,
     pub(super) next_row_id: i64,
     /// The versions that readers have been given. The last is the current one.
@@ -37,6 +45,8 @@ pub struct CopyState {
 #[serde(rename_all = "kebab-case")]
 struct Published {
     metadata_file: String,
+    metadata_hash: [u8; 16],
+    snapshot_id: Option<i64>,
     manifest_list: Option<String>,
     replaced_ms: Option<i64>,
 }
@@ -79,13 +89,42 @@ impl CopyState {
         Ok(file.as_str().to_owned())
     }
 
-    /// Notes that readers get this metadata file, which has the latest snapshot, from now on.
-    pub fn publish(&mut self, metadata_file: &str, now_ms: i64) {
+    /// Starts a new generation if a dropped column has come back. The source's files may still have
+    /// its values, and those that were cleaned meanwhile do not.
+    pub(super) fn note_columns(&mut self, source: &TableMetadata) -> Result<()> {
+        let ids_in = |schema: &Schema| -> BTreeSet<i32> {
+            let columns = schema.columns().all.into_iter();
+            columns.map(|column| column.id).collect()
+        };
+        let field_ids = ids_in(source.current_schema()?);
+        let mut added = field_ids.difference(&self.field_ids);
+        if added.any(|id| *id <= self.highest_field_id) {
+            self.generation += 1;
+        }
+        self.field_ids = field_ids;
+        self.highest_field_id = self.highest_field_id.max(source.last_column_id());
+        Ok(())
+    }
+
+    /// Returns the version that has a snapshot, if it is still kept.
+    pub fn version_with(&self, snapshot_id: i64) -> Option<CleanedVersion> {
+        let mut versions = self.published.iter();
+        let found = versions.find(|version| version.snapshot_id == Some(snapshot_id))?;
+        Some(CleanedVersion {
+            file: found.metadata_file.clone(),
+            hash: ContentHash(found.metadata_hash),
+        })
+    }
+
+    /// Notes that readers get this version, which has the latest snapshot, from now on.
+    pub fn publish(&mut self, version: &CleanedVersion, now_ms: i64) {
         if let Some(current) = self.published.last_mut() {
             current.replaced_ms = Some(now_ms);
         }
         self.published.push(Published {
-            metadata_file: metadata_file.to_owned(),
+            metadata_file: version.file.clone(),
+            metadata_hash: version.hash.0,
+            snapshot_id: self.snapshot.as_ref().map(|snapshot| snapshot.snapshot_id),
             manifest_list: self.manifest_list().cloned(),
             replaced_ms: None,
         });

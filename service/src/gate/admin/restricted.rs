@@ -11,6 +11,20 @@ use super::AdminPermit;
 use super::spec::{AdminAction, AdminSpec, Need, THE_CATALOG};
 use crate::gate::access::Subject;
 
+/// The actions on tables whose detail holds no filter, file or value. It is a name, a count, a kind
+/// of update or a missing privilege.
+const WITH_HARMLESS_DETAIL: [&str; 9] = [
+    "load-table",
+    "query-table",
+    "access-data",
+    "commit-table",
+    "rename-table",
+    "drop-table",
+    "undrop-table",
+    "delete-restriction",
+    "read-restrictions",
+];
+
 /// Lists the tables of a catalog that have restrictions.
 #[derive(Debug, Clone, Copy)]
 pub struct ListRestricted<'a>(pub &'a Name);
@@ -51,11 +65,8 @@ impl Redaction {
         if let Some(target) = &mut record.target {
             target.metadata_location = None;
         }
-        // These hold a job's filter and folders, and a restriction's filter.
-        if matches!(
-            record.action.as_str(),
-            "start-maintenance" | "put-restriction"
-        ) {
+        let is_on_table = record.object.starts_with("table ");
+        if is_on_table && !WITH_HARMLESS_DETAIL.contains(&record.action.as_str()) {
             record.detail = None;
         }
     }

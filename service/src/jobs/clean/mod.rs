@@ -193,7 +193,7 @@ impl Run<'_> {
                 continue;
             };
             self.copy.now_ms = self.worker.store.now_ms().await?;
-            state.publish(&cleaned.file, self.copy.now_ms);
+            state.publish(&cleaned, self.copy.now_ms);
             let shown = Shown {
                 metadata_file: cleaned.file,
                 metadata_hash: cleaned.hash.0,

@@ -51,10 +51,13 @@ struct Decider<'a> {
 
 impl Question<'_> {
     pub(super) async fn decide(&self, resource: &TrinoResource) -> Result<bool> {
+        let operation = self.action.operation.as_str();
+        if ["ReadSystemInformation", "WriteSystemInformation"].contains(&operation) {
+            return Ok(names::is_operator(self.user_name, self.engine));
+        }
         let Some(user) = &self.user else {
             return Ok(false);
         };
-        let operation = self.action.operation.as_str();
         match operation {
             "ExecuteQuery" | "SetSystemSessionProperty" => return Ok(true),
             "ViewQueryOwnedBy" | "FilterViewQueryOwnedBy" | "KillQueryOwnedBy" => {
@@ -63,6 +66,8 @@ impl Question<'_> {
             }
             // A new catalog could reach our tables under a name that the properties leave open.
             "CreateCatalog" | "DropCatalog" => return Ok(false),
+            // Whoever may give a view away, in any catalog, can run SQL as its new owner.
+            _ if operation.ends_with("Authorization") => return Ok(false),
             _ => {}
         }
         let mut of_catalog = TrinoName::default();
@@ -89,7 +94,7 @@ impl Question<'_> {
         // Trino asks whether it may use a catalog before every listing too.
         let is_listing = operation.starts_with("Filter") || operation == "AccessCatalog";
         let decider = Decider {
-            session: user.session.at(&catalog),
+            session: user.at(&catalog),
             name,
             audit: if is_listing {
                 Audit::Nothing
@@ -121,7 +126,7 @@ impl Decider<'_> {
                 self.may(Action::GetConfig).await
             }
             // Statistics tell of the rows that a filter hides.
-            "SetCatalogSessionProperty" => Ok(!name.property_name.contains("statistics")),
+            "SetCatalogSessionProperty" => Ok(!name.property_name.ends_with("statistics_enabled")),
             // The function `table_changes` would read a table without its filter.
             "ExecuteFunction" | "FilterFunctions" | "CreateViewWithExecuteFunction" => {
                 Ok(name.schema_name == "system" && name.function_name == "bucket")
@@ -158,14 +163,17 @@ impl Decider<'_> {
             }
             "SetViewComment" => self.has(ViewWriteProperties, Kind::View).await,
 
-            "CreateTable" => self.on_any(|name| Action::Create(Kind::Table, name)).await,
-            "CreateView" => self.on_any(|name| Action::Create(Kind::View, name)).await,
+            "CreateTable" => {
+                self.on_table(|name| Action::Create(Kind::Table, name))
+                    .await
+            }
+            "CreateView" => self.on_table(|name| Action::Create(Kind::View, name)).await,
             "DropTable" => {
-                self.on_any(|name| Action::Drop(Kind::Table, name, Purge::KeepFiles))
+                self.on_table(|name| Action::Drop(Kind::Table, name, Purge::KeepFiles))
                     .await
             }
             "DropView" => {
-                self.on_any(|name| Action::Drop(Kind::View, name, Purge::KeepFiles))
+                self.on_table(|name| Action::Drop(Kind::View, name, Purge::KeepFiles))
                     .await
             }
             "RenameTable" => self.renames(Kind::Table, target).await,
@@ -182,32 +190,29 @@ impl Decider<'_> {
         }
     }
 
-    /// Whether the action is allowed under any reading of the table's name.
-    async fn on_any(&self, action: impl Fn(&TableName) -> Action<'_>) -> Result<bool> {
-        for name in names::tables(self.name) {
-            if self.may(action(&name)).await? {
-                return Ok(true);
-            }
+    async fn on_table(&self, action: impl Fn(&TableName) -> Action<'_>) -> Result<bool> {
+        match names::table(self.name) {
+            Some(name) => self.may(action(&name)).await,
+            None => Ok(false),
         }
-        Ok(false)
     }
 
     /// Whether the user has a privilege on a table that does not restrict it, or on a view.
     async fn has(&self, privilege: Privilege, kind: Kind) -> Result<bool> {
-        for name in names::tables(self.name) {
-            let object = Object::Existing(kind, name);
-            if self.may(Action::ThroughEngine(privilege, &object)).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let Some(name) = names::table(self.name) else {
+            return Ok(false);
+        };
+        let object = Object::Existing(kind, name);
+        self.may(Action::ThroughEngine(privilege, &object)).await
     }
 
     async fn is_listed(&self) -> Result<bool> {
         Ok(self
-            .on_any(|name| Action::Exists(Kind::Table, name))
+            .on_table(|name| Action::Exists(Kind::Table, name))
             .await?
-            || self.on_any(|name| Action::Exists(Kind::View, name)).await?)
+            || self
+                .on_table(|name| Action::Exists(Kind::View, name))
+                .await?)
     }
 
     /// The definition of a table has its folder and its properties.
@@ -219,28 +224,21 @@ impl Decider<'_> {
     }
 
     async fn on_schema(&self, operation: &str) -> Result<bool> {
-        for namespace in &names::namespaces(&self.name.schema_name) {
-            let action = match operation {
-                "CreateSchema" => Action::CreateNamespace(namespace),
-                "DropSchema" => Action::DropNamespace(namespace),
-                _ => Action::NamespaceExists(namespace),
-            };
-            if self.may(action).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let Some(namespace) = &names::namespace(&self.name.schema_name) else {
+            return Ok(false);
+        };
+        let action = match operation {
+            "CreateSchema" => Action::CreateNamespace(namespace),
+            "DropSchema" => Action::DropNamespace(namespace),
+            _ => Action::NamespaceExists(namespace),
+        };
+        self.may(action).await
     }
 
     async fn renames(&self, kind: Kind, target: Option<&TrinoName>) -> Result<bool> {
-        let targets = target.map(names::tables).unwrap_or_default();
-        for from in &names::tables(self.name) {
-            for to in &targets {
-                if self.may(Action::Rename { kind, from, to }).await? {
-                    return Ok(true);
-                }
-            }
+        match (&names::table(self.name), &target.and_then(names::table)) {
+            (Some(from), Some(to)) => self.may(Action::Rename { kind, from, to }).await,
+            _ => Ok(false),
         }
-        Ok(false)
     }
 }

@@ -19,7 +19,6 @@ use nunatak_catalog::Result;
 use nunatak_store::EngineSettings;
 
 use self::reading::Reading;
-use self::sql::Masker;
 use super::Session;
 use crate::authn::{Authenticator, Questioner};
 use crate::gate::Gate;
@@ -33,12 +32,7 @@ pub struct Question<'a> {
     user_name: &'a str,
     action: &'a OpaAction,
     /// This is `None` if no principal has the user's name. Such a user may do nothing.
-    user: Option<User>,
-}
-
-struct User {
-    session: Session,
-    salt_seed: String,
+    user: Option<Session>,
 }
 
 impl<'a> Question<'a> {
@@ -53,12 +47,9 @@ impl<'a> Question<'a> {
             engine: &engine.settings,
             user_name,
             action: &input.action,
-            user: user.map(|user| User {
-                session: Session {
-                    gate: Arc::clone(gate),
-                    caller: user.caller,
-                },
-                salt_seed: user.salt_seed,
+            user: user.map(|caller| Session {
+                gate: Arc::clone(gate),
+                caller,
             }),
         })
     }
@@ -117,7 +108,7 @@ impl<'a> Question<'a> {
             let Some(column) = column.filter(is_of_table) else {
                 return Ok(Some(sql::NULL.into()));
             };
-            self.mask_of(&reading, &column.column_name)
+            mask_of_column(&reading, &column.column_name)
         };
         let mut masks = Vec::new();
         for (index, column) in columns.iter().enumerate() {
@@ -131,27 +122,23 @@ impl<'a> Question<'a> {
         }
         Ok(masks)
     }
+}
 
-    fn mask_of(&self, reading: &Reading, column: &str) -> Result<Option<String>> {
-        let (policy, table, user) = match (reading, &self.user) {
-            (Reading::Whole | Reading::Missing, _) => return Ok(None),
-            (Reading::Restricted(policy, table), Some(user)) => (policy, table, user),
-            _ => return Ok(Some(sql::NULL.into())),
-        };
-        let masker = Masker {
-            policy,
-            salt_seed: &user.salt_seed,
-        };
-        // Trino has every name in lower case.
-        let column = column.to_lowercase();
-        let fields = table.current_schema()?.fields.iter();
-        let mut named = fields.filter(|field| field.name.to_lowercase() == column);
-        Ok(match (named.next(), named.next()) {
-            (Some(field), None) => masker.column(field),
-            // This hides `$path` and `$partition` too, which show the values of partitions.
-            _ => Some(sql::NULL.into()),
-        })
-    }
+fn mask_of_column(reading: &Reading, column: &str) -> Result<Option<String>> {
+    let (policy, table) = match reading {
+        Reading::Whole | Reading::Missing => return Ok(None),
+        Reading::Restricted(policy, table) => (policy, table),
+        Reading::Closed => return Ok(Some(sql::NULL.into())),
+    };
+    // Trino has every name in lower case.
+    let column = column.to_lowercase();
+    let fields = table.current_schema()?.fields.iter();
+    let mut named = fields.filter(|field| field.name.to_lowercase() == column);
+    Ok(match (named.next(), named.next()) {
+        (Some(field), None) => sql::column_mask(policy, field),
+        // This hides `$path` and `$partition` too, which show the values of partitions.
+        _ => Some(sql::NULL.into()),
+    })
 }
 
 fn is_same_table(a: &TrinoName, b: &TrinoName) -> bool {

@@ -1,6 +1,6 @@
 //! Finds what Trino's names stand for here.
 
-use nunatak_api_spec::management::{TRINO_CATALOG_PREFIX, TRINO_OPEN_CATALOGS};
+use nunatak_api_spec::management::{TRINO_CATALOG_PREFIX, TRINO_OPEN_CATALOGS, TRINO_OPERATORS};
 use nunatak_api_spec::opa::TrinoName;
 use nunatak_catalog::{Name, Namespace, TableName};
 use nunatak_store::EngineSettings;
@@ -24,41 +24,36 @@ pub(super) enum Place {
 pub(super) fn place_of(catalog: &str, engine: &EngineSettings) -> Place {
     let properties = &engine.properties;
     let mapped = properties.get(&format!("{TRINO_CATALOG_PREFIX}{catalog}"));
-    let mut open = properties
-        .get(TRINO_OPEN_CATALOGS)
-        .into_iter()
-        .flat_map(|list| list.split(','));
     if catalog == "system" {
         Place::System
-    } else if mapped.is_none() && open.any(|name| name.trim() == catalog) {
+    } else if mapped.is_none() && is_listed(catalog, engine, TRINO_OPEN_CATALOGS) {
         Place::Open
     } else {
         Name::new(mapped.map_or(catalog, String::as_str)).map_or(Place::Nowhere, Place::Ours)
     }
 }
 
-/// Returns the readings of a schema's name. Its dots separate levels only if Trino has nested
-/// namespaces switched on, and a question does not say so.
-pub(super) fn namespaces(schema: &str) -> Vec<Namespace> {
-    let mut readings = vec![vec![schema.to_owned()]];
-    if schema.contains('.') {
-        readings.push(schema.split('.').map(str::to_owned).collect());
-    }
-    let namespaces = readings.iter().map(Namespace::new);
-    namespaces.filter_map(Result::ok).collect()
+/// Returns the namespace that Trino loads for a schema's name. It splits the name at its dots, and
+/// passes over spaces and empty levels, so such a name must not be judged by another namespace.
+pub(super) fn namespace(schema: &str) -> Option<Namespace> {
+    let levels = schema.split('.').map(str::trim);
+    Namespace::new(levels.filter(|level| !level.is_empty())).ok()
 }
 
-/// Returns the readings of a table's name. For a name such as `orders$files`, they are those of the
-/// table that it describes.
-pub(super) fn tables(name: &TrinoName) -> Vec<TableName> {
-    let own = name.table_name.split(['$', '@']).next();
-    let Ok(own) = Name::new(own.unwrap_or_default()) else {
-        return Vec::new();
-    };
-    let namespaces = namespaces(&name.schema_name).into_iter();
-    namespaces
-        .map(|namespace| namespace.table(own.clone()))
-        .collect()
+/// For a name such as `orders$files`, this returns the table that it describes.
+pub(super) fn table(name: &TrinoName) -> Option<TableName> {
+    let own = name.table_name.split(['$', '@']).next()?;
+    Some(namespace(&name.schema_name)?.table(Name::new(own).ok()?))
+}
+
+/// Whether the engine's properties list a user as one who runs Trino itself.
+pub(super) fn is_operator(user: &str, engine: &EngineSettings) -> bool {
+    is_listed(user, engine, TRINO_OPERATORS)
+}
+
+fn is_listed(name: &str, engine: &EngineSettings, property: &str) -> bool {
+    let list = engine.properties.get(property);
+    list.is_some_and(|list| list.split(',').any(|each| each.trim() == name))
 }
 
 /// Whether a name is that of a metadata table, whose bounds and partitions show unmasked values.

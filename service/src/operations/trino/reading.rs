@@ -13,6 +13,7 @@ use crate::gate::{Action, Object};
 use crate::operations::CatalogSession;
 
 pub(super) enum Reading {
+    /// Trino has nothing to apply, because it is given only what the user may see.
     Whole,
     Restricted(Policy, Arc<Document>),
     Closed,
@@ -76,29 +77,18 @@ pub(super) async fn in_our_catalog(
     asked: &TrinoName,
     audit: Audit,
 ) -> Result<Reading> {
-    let mut found = Reading::Missing;
-    for name in names::tables(asked) {
-        let mut outcome = of_table(session, &name, asked, audit).await;
-        if outcome
-            .as_ref()
-            .is_err_and(|error| error.kind.is_missing_name())
-        {
-            outcome = of_view(session, &name, audit).await;
-        }
-        let reading = match outcome {
-            Ok(Reading::Missing) => continue,
-            Err(error) if error.kind.is_missing_name() => continue,
-            Err(error) if is_refusal(&error) => Reading::Closed,
-            outcome => outcome?,
-        };
-        // If both readings of the name exist, nothing says which one Trino has loaded.
-        found = match (found, reading) {
-            (Reading::Missing, reading) => reading,
-            (Reading::Whole, Reading::Whole) => Reading::Whole,
-            _ => Reading::Closed,
-        };
+    let Some(name) = names::table(asked) else {
+        return Ok(Reading::Closed);
+    };
+    let outcome = match of_table(session, &name, asked, audit).await {
+        Err(error) if error.kind.is_missing_name() => of_view(session, &name, audit).await,
+        outcome => outcome,
+    };
+    match outcome {
+        Err(error) if error.kind.is_missing_name() => Ok(Reading::Missing),
+        Err(error) if is_refusal(&error) => Ok(Reading::Closed),
+        outcome => outcome,
     }
-    Ok(found)
 }
 
 impl Question<'_> {
@@ -109,7 +99,7 @@ impl Question<'_> {
         match place_of(&table.catalog_name, self.engine) {
             Place::Nowhere => Ok(Reading::Closed),
             Place::Ours(catalog) if table.schema_name != INFORMATION_SCHEMA => {
-                in_our_catalog(&user.session.at(&catalog), table, Audit::Nothing).await
+                in_our_catalog(&user.at(&catalog), table, Audit::Nothing).await
             }
             Place::System | Place::Open | Place::Ours(_) => Ok(Reading::Whole),
         }

@@ -9,6 +9,11 @@ use serde_json::Value;
 pub(super) const NULL: &str = "NULL";
 pub(super) const NO_ROWS: &str = "FALSE";
 
+const SALT: &str = "nunatak_salt";
+/// A user can read the text of its masks, so no salt that is written there would be secret. Trino
+/// draws this one while the query runs, and the aggregate keeps it from doing so for each row.
+const NEW_SALT: &str = "(SELECT max(CAST(uuid() AS varbinary)) FROM (VALUES 1, 2))";
+
 fn identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
@@ -168,82 +173,77 @@ fn hashed(value: &str, ty: &Type, salt: &str) -> String {
     }
 }
 
-/// Writes the masks of one policy for one user.
-pub(super) struct Masker<'a> {
-    pub policy: &'a Policy,
-    pub salt_seed: &'a str,
+/// Returns what takes the place of a top-level column, or `None` if nothing in it is masked.
+pub(super) fn column_mask(policy: &Policy, field: &Field) -> Option<String> {
+    let mask = masked(
+        policy,
+        &identifier(&field.name),
+        field.id,
+        &field.field_type,
+    )?;
+    if !mask.contains(&format!("concat({SALT},")) {
+        return Some(mask);
+    }
+    // A lambda cannot hold a subquery, so the salt is passed in from outside all of them.
+    Some(format!("transform(ARRAY[{NEW_SALT}], {SALT} -> {mask})[1]"))
 }
 
-impl Masker<'_> {
-    /// Returns what takes the place of a top-level column, or `None` if nothing in it is masked.
-    pub fn column(&self, field: &Field) -> Option<String> {
-        self.masked(&identifier(&field.name), field.id, &field.field_type)
+fn masked(policy: &Policy, value: &str, id: i32, ty: &Type) -> Option<String> {
+    if let Some(action) = policy.masks().get(&id) {
+        return Some(apply(*action, value, ty));
     }
-
-    fn masked(&self, value: &str, id: i32, ty: &Type) -> Option<String> {
-        if let Some(action) = self.policy.masks().get(&id) {
-            return Some(self.apply(*action, value, ty));
+    let Type::Nested(nested) = ty else {
+        return None;
+    };
+    let item = format!("item_{id}");
+    match &**nested {
+        NestedType::List(list) => {
+            let element = masked(policy, &item, list.element_id, &list.element)?;
+            Some(format!("transform({value}, {item} -> {element})"))
         }
-        let Type::Nested(nested) = ty else {
-            return None;
-        };
-        let item = format!("item_{id}");
-        match &**nested {
-            NestedType::List(list) => {
-                let element = self.masked(&item, list.element_id, &list.element)?;
-                Some(format!("transform({value}, {item} -> {element})"))
+        NestedType::Map(map) => {
+            let entry = masked(policy, &item, map.value_id, &map.value)?;
+            Some(format!(
+                "transform_values({value}, (key_{id}, {item}) -> {entry})"
+            ))
+        }
+        NestedType::Struct(members) => {
+            let mut has_mask = false;
+            let mut values = Vec::new();
+            for field in &members.fields {
+                let member = format!("{value}.{}", identifier(&field.name));
+                let mask = masked(policy, &member, field.id, &field.field_type);
+                has_mask |= mask.is_some();
+                values.push(mask.unwrap_or(member));
             }
-            NestedType::Map(map) => {
-                let entry = self.masked(&item, map.value_id, &map.value)?;
-                Some(format!(
-                    "transform_values({value}, (key_{id}, {item}) -> {entry})"
-                ))
-            }
-            NestedType::Struct(members) => {
-                let mut has_mask = false;
-                let mut values = Vec::new();
-                for field in &members.fields {
-                    let member = format!("{value}.{}", identifier(&field.name));
-                    let masked = self.masked(&member, field.id, &field.field_type);
-                    has_mask |= masked.is_some();
-                    values.push(masked.unwrap_or(member));
-                }
-                has_mask.then(|| format!("IF({value} IS NOT NULL, ROW({}))", values.join(", ")))
-            }
+            has_mask.then(|| format!("IF({value} IS NOT NULL, ROW({}))", values.join(", ")))
         }
     }
+}
 
-    fn apply(&self, action: MaskAction, value: &str, ty: &Type) -> String {
-        let truncated = |unit: &str| match ty.as_primitive() {
-            Some(Primitive::Timestamptz | Primitive::TimestamptzNs) => {
-                format!("date_trunc('{unit}', at_timezone({value}, 'UTC'))")
-            }
-            _ => format!("date_trunc('{unit}', {value})"),
-        };
-        match action {
-            MaskAction::MaskToFixedValue => fixed_value(ty),
-            MaskAction::MaskAlphanum => redacted(value),
-            MaskAction::ShowFirst4 => {
-                let rest = redacted(&format!("substr({value}, 5)"));
-                format!("concat(substr({value}, 1, 4), {rest})")
-            }
-            MaskAction::ShowLast4 => {
-                let hidden = format!("greatest(length({value}) - 4, 0)");
-                let start = redacted(&format!("substr({value}, 1, {hidden})"));
-                format!("concat({start}, substr({value}, {hidden} + 1))")
-            }
-            MaskAction::TruncateToYear => truncated("year"),
-            MaskAction::TruncateToMonth => truncated("month"),
-            MaskAction::Sha256Global => hashed(value, ty, "X''"),
-            // Trino asks once for each mention of a table, and does not say for which query. But the
-            // query's start is the same throughout. Trino works the salt out while it plans, so a
-            // plan does not show the seed.
-            MaskAction::Sha256QueryLocal => {
-                let start = "CAST(current_timestamp(9) AS varchar)";
-                let salt = format!("sha256(to_utf8(concat({}, {start})))", text(self.salt_seed));
-                hashed(value, ty, &salt)
-            }
-            _ => NULL.into(),
+fn apply(action: MaskAction, value: &str, ty: &Type) -> String {
+    let truncated = |unit: &str| match ty.as_primitive() {
+        Some(Primitive::Timestamptz | Primitive::TimestamptzNs) => {
+            format!("date_trunc('{unit}', at_timezone({value}, 'UTC'))")
         }
+        _ => format!("date_trunc('{unit}', {value})"),
+    };
+    match action {
+        MaskAction::MaskToFixedValue => fixed_value(ty),
+        MaskAction::MaskAlphanum => redacted(value),
+        MaskAction::ShowFirst4 => {
+            let rest = redacted(&format!("substr({value}, 5)"));
+            format!("concat(substr({value}, 1, 4), {rest})")
+        }
+        MaskAction::ShowLast4 => {
+            let hidden = format!("greatest(length({value}) - 4, 0)");
+            let start = redacted(&format!("substr({value}, 1, {hidden})"));
+            format!("concat({start}, substr({value}, {hidden} + 1))")
+        }
+        MaskAction::TruncateToYear => truncated("year"),
+        MaskAction::TruncateToMonth => truncated("month"),
+        MaskAction::Sha256Global => hashed(value, ty, "X''"),
+        MaskAction::Sha256QueryLocal => hashed(value, ty, SALT),
+        _ => NULL.into(),
     }
 }
