@@ -56,7 +56,7 @@ def test_the_studies_of_a_slow_store_of_growth_of_health_and_of_a_soak_run(tmp_p
         assert row in report, report
     for row in ("pass over 40 empty tables", "| A transaction's tables | 2 |", "| Open files |"):
         assert row in report, report
-    assert "A cleaned table of 200 files" in report and "| An append of one file |" in report, report
+    assert "A cleaned table of 200 files" in report and "| 100 ms a call |" in report, report
     assert "health of 2,000 tables" in report and "| `nunatak inspect`" in report, report
 
 
