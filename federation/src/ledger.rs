@@ -32,8 +32,13 @@ pub trait Ledger: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Undoes [`Self::copy_restrictions`].
-    async fn remove_restrictions(&self, _table: &TableName, _names: &[String]) -> Result<()> {
+    /// Undoes [`Self::copy_restrictions`], unless the copies have become the only ones.
+    async fn uncopy_restrictions(
+        &self,
+        _from: &TableName,
+        _to: &TableName,
+        _names: &[String],
+    ) -> Result<()> {
         Ok(())
     }
 

@@ -99,9 +99,8 @@ mod tests {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.lines().count() > 1, "{command}");
             for example in help.lines().skip(1) {
-                let words = example
-                    .split_whitespace()
-                    .take_while(|word| !["|", ">"].contains(word));
+                let words = shlex::split(example).unwrap().into_iter();
+                let words = words.take_while(|word| word != "|" && word != ">");
                 let matches = Command::command()
                     .try_get_matches_from(words)
                     .unwrap_or_else(|error| panic!("{example}: {error}"));

@@ -99,9 +99,15 @@ impl Ledger for StoreLedger {
         Ok(names)
     }
 
-    async fn remove_restrictions(&self, table: &TableName, names: &[String]) -> Result<()> {
+    async fn uncopy_restrictions(
+        &self,
+        from: &TableName,
+        to: &TableName,
+        names: &[String],
+    ) -> Result<()> {
+        let [from, to] = [from, to].map(|name| self.tabular(Kind::Table, name).id());
         let mut tx = self.store.db().begin().await?;
-        restrictions::remove(&mut tx, self.tabular(Kind::Table, table).id(), names).await?;
+        restrictions::uncopy_shadow(&mut tx, from, to, names).await?;
         tx.commit().await
     }
 

@@ -156,12 +156,14 @@ pub(crate) async fn forget_deleted_roles(tx: &mut Transaction, catalog: Uuid) ->
 }
 
 /// Gives an imported table the restrictions that it has in the import's source, and removes none.
-/// Of two with one name, the source's counts for as long as the table is a read-only copy.
+/// Of two with one name, the source's counts if the table is a read-only copy, or if it is the one
+/// that has `just_changed` there.
 pub(crate) async fn inherit(
     tx: &mut Transaction,
     (catalog, table): (Uuid, Uuid),
     name: &TableName,
     origin: &Origin,
+    just_changed: Option<&str>,
 ) -> Result<()> {
     let sql = "SELECT c.id AS catalog_id, t.restrictions
                FROM catalogs AS c
@@ -191,7 +193,7 @@ pub(crate) async fn inherit(
     let mut all = lock(tx, table).await?.unwrap_or_default();
     for restriction in inherited {
         let is_own = all.iter().any(|own| own.name == restriction.name);
-        if origin.read_only || !is_own {
+        if origin.read_only || !is_own || just_changed == Some(&restriction.name) {
             upsert(&mut all, restriction);
         }
     }
@@ -199,7 +201,7 @@ pub(crate) async fn inherit(
 }
 
 /// Passes a table's restrictions on to the catalogs that have imported it and still share its files.
-async fn bequeath(tx: &mut Transaction, table: Uuid) -> Result<()> {
+async fn bequeath(tx: &mut Transaction, table: Uuid, changed: &str) -> Result<()> {
     let sql = "SELECT c.name AS catalog_name, n.path, t.name
                FROM tabulars AS t
                JOIN namespaces AS n ON n.id = t.namespace_id
@@ -215,10 +217,21 @@ async fn bequeath(tx: &mut Transaction, table: Uuid) -> Result<()> {
         let name = lookup::table_name(&row)?;
         if origin.catalog == source_catalog && fold(&name.to_string()) == source_name {
             let copy = (row.get("catalog_id")?, row.get("id")?);
-            inherit(tx, copy, &name, &origin).await?;
+            inherit(tx, copy, &name, &origin, Some(changed)).await?;
         }
     }
     Ok(())
+}
+
+/// Returns whether the table has restrictions. The gate keeps the names of restricted tables for as
+/// long as an epoch lasts, and the epoch's lock has to be taken before any table's.
+pub(crate) async fn raise_epoch_if_restricted(tx: &mut Transaction, table: Uuid) -> DbResult<bool> {
+    let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND restrictions IS NOT NULL";
+    let is_restricted = tx.fetch_optional(sql, params![table]).await?.is_some();
+    if is_restricted {
+        access::raise_epoch(tx).await?;
+    }
+    Ok(is_restricted)
 }
 
 /// Gives the shadow row `to` those restrictions of `from` whose names it lacks, and returns the names.
@@ -227,12 +240,9 @@ pub(crate) async fn copy_shadow(
     from: Uuid,
     to: &Securable,
 ) -> Result<Vec<String>> {
-    let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND restrictions IS NOT NULL";
-    if tx.fetch_optional(sql, params![from]).await?.is_none() {
+    if !raise_epoch_if_restricted(tx, from).await? {
         return Ok(Vec::new());
     }
-    // The gate keeps the names of a catalog's restricted tables for as long as an epoch lasts.
-    access::raise_epoch(tx).await?;
     let mut copied = lock(tx, from).await?.unwrap_or_default();
     shadows::ensure(tx, to).await?;
     let mut all = lock(tx, to.id()).await?.unwrap_or_default();
@@ -245,8 +255,22 @@ pub(crate) async fn copy_shadow(
     Ok(names)
 }
 
+/// Takes back those of the copies that `from` still has. A concurrent rename may have moved them.
+pub(crate) async fn uncopy_shadow(
+    tx: &mut Transaction,
+    from: Uuid,
+    to: Uuid,
+    names: &[String],
+) -> Result<()> {
+    access::raise_epoch(tx).await?;
+    let originals = lock(tx, from).await?.unwrap_or_default().into_iter();
+    let mut copies: Vec<_> = originals.map(|original| original.name).collect();
+    copies.retain(|name| names.contains(name));
+    remove(tx, to, &copies).await.map(drop)
+}
+
 /// Removes a table's restrictions with these names. Returns false if it has none of them.
-pub(crate) async fn remove(tx: &mut Transaction, table: Uuid, names: &[String]) -> Result<bool> {
+async fn remove(tx: &mut Transaction, table: Uuid, names: &[String]) -> Result<bool> {
     let mut all = lock(tx, table).await?.unwrap_or_default();
     let count = all.len();
     all.retain(|each| !names.contains(&each.name));
@@ -302,7 +326,7 @@ impl Store {
         origin: &Origin,
     ) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        inherit(&mut tx, table, name, origin).await?;
+        inherit(&mut tx, table, name, origin, None).await?;
         tx.commit().await
     }
 }
@@ -334,9 +358,10 @@ impl<'a> Restrictions<'a> {
         shadows::ensure(&mut tx, self.table).await?;
         let dropped = || ErrorKind::NoSuchTable.with("The table has just been dropped");
         let mut all = lock(&mut tx, self.table.id()).await?.ok_or_else(dropped)?;
+        let name = restriction.name.clone();
         upsert(&mut all, restriction);
         write(&mut tx, self.table.id(), &all).await?;
-        bequeath(&mut tx, self.table.id()).await?;
+        bequeath(&mut tx, self.table.id(), &name).await?;
         tx.commit().await
     }
 

@@ -162,6 +162,7 @@ pub(crate) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securabl
     }
     // Taking the epoch's lock first orders this against a grant that is being added.
     access::raise_epoch_if_granted(tx, from.id()).await?;
+    restrictions::raise_epoch_if_restricted(tx, from.id()).await?;
     forget(tx, to, true).await?;
     restrictions::copy_shadow(tx, from.id(), to).await?;
     let is_named = "SELECT 1 FROM grants WHERE tabular_id = $1

@@ -245,7 +245,8 @@ impl ManagedPointers {
             note_file(&mut tx.records, swap);
             if let Some(adopted) = self.import_origin() {
                 origin::write(&mut tx, id, Some(adopted)).await?;
-                restrictions::inherit(&mut tx, (self.catalog.id, id), swap.name, adopted).await?;
+                restrictions::inherit(&mut tx, (self.catalog.id, id), swap.name, adopted, None)
+                    .await?;
             }
         }
         commit(tx).await

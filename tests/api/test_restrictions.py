@@ -1,5 +1,8 @@
 """How restrictions are managed, what they follow, and the life of a cleaned table. It uses local files."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import pyarrow as pa
 import pytest
 import requests
@@ -247,13 +250,16 @@ def test_a_restriction_holds_in_an_external_catalog_through_a_route_and_after_an
     assert office.rows(catalog="new") == [*ANAS_ROWS, (3, "eu", "nnn-nn-0003")]
 
 
-def test_a_read_only_copy_gets_the_restrictions_that_its_source_gets_later(server):
+@pytest.mark.parametrize("read_only", [True, False])
+def test_an_imported_copy_gets_the_restrictions_that_its_source_gets_later(server, read_only):
     office = external_office(server, "HADOOP")
-    office.import_into("new", readOnly=True)
+    office.import_into("new", readOnly=read_only)
     create_route(server, "all", "new")
     for row_filter, ids in [(IN_EU, [1]), (comparison("eq", "id", 2), [2])]:
         body = {"rowFilter": row_filter, "except": ["catalog_admin"]}
-        server.manage("PUT", f"catalogs/all/{table_path('ns.t')}/restrictions/r", body)
+        # The route leads to the source only while the copy is read-only.
+        catalog = "all" if read_only else "old"
+        server.manage("PUT", f"catalogs/{catalog}/{table_path('ns.t')}/restrictions/r", body)
         for catalog in ("old", "new", "all"):
             assert [id for id, *_ in office.rows(catalog=catalog)] == ids, catalog
 
@@ -298,18 +304,33 @@ def test_an_upstream_that_ignores_case_or_loses_a_reply_opens_nothing(tmp_path, 
         ok(office.root("GET", table_path(name)))
         assert "use that spelling" in office.ana("GET", table_path(name)).text
 
-    def rename_to(name):
-        source, destination = ({"namespace": ["ns"], "name": each} for each in ("t", name))
+    def rename_to(name, old="t"):
+        source, destination = ({"namespace": ["ns"], "name": each} for each in (old, name))
         return office.root(
             "POST", "tables/rename", {"source": source, "destination": destination}
         ).status_code
 
+    assert rename_to("u", old="T") == 403
     assert rename_to("other") == 409
     assert len(office.rows("ns.other")) == 2
     assert [rename_to("u"), rename_to("u")] == [500, 404]
     assert office.rows("ns.u") == ANAS_ROWS
     (left_behind,) = server.manage("GET", office.path("restrictions"))["restrictions"]
     assert "does not exist" in left_behind["warnings"][0]
+
+
+def test_repeats_of_an_external_rename_that_race_lose_no_restriction(server):
+    office = external_office(server, "JDBC")
+    office.restrict()
+    names = [{"namespace": ["ns"], "name": name} for name in ["t", *(f"t{number}" for number in range(30))]]
+    with ThreadPoolExecutor(3) as pool:
+        for source, destination in itertools.pairwise(names):
+            bodies = [{"source": source, "destination": destination}] * 3
+            replies = list(pool.map(lambda body: office.root("POST", "tables/rename", body), bodies))
+            assert sum(reply.ok for reply in replies) == 1
+            assert server.manage("GET", office.path("restrictions", f"ns.{destination['name']}"))[
+                "restrictions"
+            ]
 
 
 def test_an_earlier_table_is_not_restored_into_a_restricted_tables_folder(office):
@@ -339,6 +360,8 @@ def test_no_policy_lets_a_restricted_caller_maintain_the_table(office):
         assert office.ana("PUT", f"{policy}/mappings", attachment).status_code == 403
         ok(office.root("PUT", f"{policy}/mappings", attachment))
         assert office.ana("PUT", policy, content | {"current-policy-version": 1}).status_code == 403
+        assert office.ana("POST", f"{policy}/mappings", attachment).status_code == 403
+        assert office.ana("DELETE", f"{policy}?detach-all=true").status_code == 403
         ok(office.root("POST", f"{policy}/mappings", attachment))
 
 

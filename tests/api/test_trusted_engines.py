@@ -176,9 +176,10 @@ def test_what_is_not_known_is_denied(engine):
     assert not allows("SelectFromColumns", "stranger")
     assert not allows("SelectFromColumns", catalogName="postgres")
     assert not allows("ReadSystemInformation", "prometheus")
-    properties = {"nunatak.trino-open-catalogs": "tpch, postgres", "nunatak.trino-operators": "prometheus"}
+    properties = {"nunatak.trino-open-catalogs": "default, postgres", "nunatak.trino-operators": "prometheus"}
     trust(engine.server, "trino", "users", properties)
     assert allows("SelectFromColumns", catalogName="postgres")
+    assert not allows("DropTable")
     assert not allows("SetViewAuthorization", catalogName="postgres")
     assert allows("ReadSystemInformation", "prometheus") and not allows("ReadSystemInformation")
     assert ok(engine.ask("row-filters", "GetRowFilters", "stranger", resource=IN_TRINO)) == {

@@ -63,11 +63,15 @@ def spark(tmp_path_factory, lake, ana):
 @pytest.fixture(scope="module")
 def trino(tmp_path_factory, lake, ana, bob):
     server = lake.server
-    server.manage("POST", "principals", {"principal": {"name": engines.TRINO_USER}})
+    for name in (engines.TRINO_USER, "newcomer"):
+        server.manage("POST", "principals", {"principal": {"name": name}})
+    # Trino's usual user prepares and checks tables through the catalog `lake`.
+    roles = f"principals/{engines.TRINO_USER}/principal-roles"
+    server.manage("PUT", roles, {"principalRole": {"name": "lake-user"}})
     engine = lake.as_new_user("trino", "CATALOG_READ_PROPERTIES")
     properties = {
         "nunatak.trino-catalog.live": "lake",
-        "nunatak.trino-open-catalogs": "lake,ana,bob",
+        "nunatak.trino-open-catalogs": "ana,bob",
     }
     trust(server, "trino", "users-and-restrictions", properties)
     address = lake.uri.removesuffix("/api/catalog") + server.manage("GET", "principals/trino/opa")["path"]
@@ -242,6 +246,13 @@ def test_masks_inside_structs_lists_and_maps(lake, catalog, read_as_ana):
 
     restrict(lake, "ns.nested", comparison("not-eq", "person.home.zip", "D-10115"))
     assert_all_see(read_as_ana("ns.nested"), [(2, (None, None), [], {}), (3, None, None, {})])
+
+
+def test_names_and_values_with_dots_and_quotes(lake, catalog, read_as_ana):
+    columns = {"id": types.IntegerType(), "user.ssn": STRING, 'Say "hi"': STRING}
+    create_table(catalog, "ns.odd", columns, [(1, "123-45", "') OR ('' = '"), (2, "123-45", "other")])
+    restrict(lake, "ns.odd", comparison("eq", 'Say "hi"', "') OR ('' = '"), {"user.ssn": "mask-alphanum"})
+    assert_all_see(read_as_ana("ns.odd"), [(1, "nnn-nn", "') OR ('' = '")])
 
 
 def test_a_salted_hash_keeps_equal_values_equal_and_no_more(lake, catalog, read_as_ana, trino):
@@ -477,9 +488,9 @@ def test_grants_and_the_audit_trail_go_by_trinos_user(lake, trino, staff):
     assert sorted(trino("SELECT * FROM live.ns.notes", "bob")) == [(1,), (2,)]
     assert {("notes",), ("staff",)} <= set(trino("SHOW TABLES FROM live.ns", "bob"))
     assert_denied(trino, "bob", "INSERT INTO live.ns.notes VALUES (3)", "DROP TABLE live.ns.notes")
-    assert_denied(trino, engines.TRINO_USER, "SELECT * FROM live.ns.notes")
+    assert_denied(trino, "newcomer", "SELECT * FROM live.ns.notes")
     assert_denied(trino, "stranger", "SELECT 1")
-    assert ("live",) not in trino("SHOW CATALOGS")
+    assert ("live",) not in trino("SHOW CATALOGS", "newcomer")
 
     records = lake.server.manage("GET", "audit?principal=ana&action=create-table")["records"]
     assert {each.get("engine") for each in records if each["object"] == "table ns.notes"} == {"trino"}

@@ -129,6 +129,7 @@ def test_a_mistake_is_named_and_leaves_the_restriction_as_it_is(server):
         (["--where", 'region <> "eu"'], "single quotes"),
         (["--where", "regoin = 'eu'"], "regoin"),
         (["--where", "id = 'one'"], "no value of id"),
+        (["--where", "region < 500"], "no value of region"),
         (["--mask", "card"], "COLUMN=ACTION"),
         (["--mask", "card=blur"], "show-last-4"),
         (["--where", "id = 2", "--except", "nobody"], "nobody"),

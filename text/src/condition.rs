@@ -363,12 +363,15 @@ impl Parser {
 }
 
 impl Literal {
-    /// Puts the value in the protocol's other form of a literal, so that `5` can be told from `'5'`
-    /// when a stored filter is shown. A JSON number would not do, because the server would take
-    /// `day < 20260101` for a count of days.
+    /// Makes `5` differ from `'5'`, so that the server refuses it for a text or a date. A number that
+    /// JSON would change, such as `12.30`, goes as text in the protocol's other form of a literal.
     fn marked_as_bare(self) -> Self {
+        let text = self.json.as_str().unwrap_or_default();
+        let json = serde_json::from_str::<Value>(text).ok();
+        let json =
+            json.filter(|json| serde_json::to_string(json).is_ok_and(|written| written == text));
         Self {
-            json: json!({"type": "literal", "value": self.json}),
+            json: json.unwrap_or_else(|| json!({"type": "literal", "value": text})),
             ..self
         }
     }

@@ -95,10 +95,13 @@ impl Directory for Supervised {
         let work = self.backend.directory().rename(kind, from, to);
         let change = Change::Renamed { kind, from, to };
         let outcome = self.change(Operation::Rename(kind), change, work).await;
-        let is_refusal = |error: &Error| error.kind != ErrorKind::CommitStateUnknown;
+        // If the table is missing, a repeat of this request may just have renamed it.
+        let is_refusal = |error: &Error| {
+            error.kind != ErrorKind::CommitStateUnknown && error.kind != ErrorKind::NoSuchTable
+        };
         if !copied.is_empty() && outcome.as_ref().is_err_and(is_refusal) {
             // If this fails too, the name stays closed, which is safe.
-            let _ = self.ledger.remove_restrictions(to, &copied).await;
+            let _ = self.ledger.uncopy_restrictions(from, to, &copied).await;
         }
         outcome
     }

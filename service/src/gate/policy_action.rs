@@ -36,6 +36,7 @@ impl<'a> PolicyAction<'a> {
                 .reaching_unnamed()
                 .needs([PolicyWrite], policy(name)),
             Self::Drop(name) => Spec::change(event!("drop-policy"), Named::Policy(name))
+                .reaching_unnamed()
                 .needs([PolicyDrop], policy(name)),
             Self::Attach(name, target) => {
                 let on_target = match target {
@@ -59,6 +60,7 @@ impl<'a> PolicyAction<'a> {
                 Spec::change(event!("detach-policy"), Named::Policy(name))
                     .and(target.into())
                     .detail(target.to_string())
+                    .reaching_unnamed()
                     .needs([on_target], target.clone())
                     .needs([PolicyDetach], policy(name))
             }

@@ -83,9 +83,12 @@ impl Subject<'_> {
         if if_restricted == IfRestricted::Ignore {
             return Ok(());
         }
+        // The restrictions would stay behind under the other spelling, whoever asks.
+        let moves_the_table = if_restricted == IfRestricted::RefuseUnlessAccessAdmin
+            && !matches!(object, Object::Vacancy(_));
         for namesake in self.restricted_namesakes(catalog, name).await? {
             let applying = self.applying(&namesake.restrictions, catalog.id).await?;
-            if !applying.is_empty() {
+            if moves_the_table || !applying.is_empty() {
                 return Err(ErrorKind::Forbidden.with(format!(
                     "{name} may stand for the restricted table {}; use that spelling",
                     namesake.name

@@ -138,16 +138,23 @@ pub async fn update(
         request_of(&current.policy_type, content)?;
     }
     check_description(request.description.as_deref())?;
+    check_covers_no_closed_table(&permit).await?;
+    let policy = permit.policies().update(name, &current, request).await?;
+    Ok(explained(&permit, policy))
+}
+
+/// Whoever decides which policy holds for a table can have it maintained.
+async fn check_covers_no_closed_table(permit: &Permit) -> Result<()> {
     for target in permit.policies().targets().await? {
         permit.closed_tables()?.check_none_within(target)?;
     }
-    let policy = permit.policies().update(name, &current, request).await?;
-    Ok(explained(&permit, policy))
+    Ok(())
 }
 
 /// Drops a policy. One that is still attached is dropped only with `detach_all`.
 pub async fn remove(session: &CatalogSession, name: &TableName, detach_all: bool) -> Result<()> {
     let permit = admit(session, PolicyAction::Drop(name)).await?;
+    check_covers_no_closed_table(&permit).await?;
     permit.policies().remove(name, detach_all).await
 }
 
@@ -216,6 +223,8 @@ pub async fn detach(
     )
     .await
     .map_err(as_missing_target)?;
+    let closed = permit.closed_tables()?;
+    closed.check_none_within(permit.policy_target().id())?;
     permit.policies().detach(name, permit.policy_target()).await
 }
 

@@ -72,19 +72,7 @@ pub fn to_sql(predicate: &Value) -> Option<String> {
 
 /// Like [`to_sql`], but only if [`from_sql`] is sure to read the text back with the same meaning.
 pub fn to_exact_sql(predicate: &Value) -> Option<String> {
-    // A JSON number can stand for a date or a time, and a number in SQL cannot.
-    if has_number(predicate) {
-        return None;
-    }
     to_sql(predicate).filter(|text| from_sql(text).is_ok())
-}
-
-fn has_number(json: &Value) -> bool {
-    match json {
-        Value::Array(items) => items.iter().any(has_number),
-        Value::Object(members) => members.values().any(has_number),
-        other => other.is_number(),
-    }
 }
 
 #[cfg(test)]
@@ -219,10 +207,19 @@ mod tests {
         ] {
             assert_eq!(to_sql(&stored), None, "{stored}");
         }
-        let by_name = json!({"type": "reference", "name": "day"});
-        let with_number = json!({"type": "lt", "left": by_name, "right": 19000});
-        assert_eq!(to_sql(&with_number).unwrap(), "day < 19000");
-        assert_eq!(to_exact_sql(&with_number), None);
+    }
+
+    #[test]
+    fn a_bare_value_is_sent_as_a_number_if_that_keeps_its_digits() {
+        for (typed, sent) in [
+            ("500", json!(500)),
+            ("-0.25", json!(-0.25)),
+            ("TRUE", json!(true)),
+            ("'500'", json!("500")),
+            ("12.30", json!({"type": "literal", "value": "12.30"})),
+        ] {
+            assert_eq!(from_sql(&format!("a = {typed}")).unwrap()["value"], sent);
+        }
     }
 
     #[test]

@@ -85,7 +85,7 @@ impl Question<'_> {
             }
             (None, None) => return Ok(false),
         };
-        let catalog = match place_of(&name.catalog_name, self.engine) {
+        let catalog = match place_of(&name.catalog_name, self.engine, user).await? {
             Place::System => return Ok(in_system(operation, name)),
             Place::Open => return Ok(true),
             Place::Nowhere => return Ok(false),

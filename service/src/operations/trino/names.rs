@@ -2,8 +2,11 @@
 
 use nunatak_api_spec::management::{TRINO_CATALOG_PREFIX, TRINO_OPEN_CATALOGS, TRINO_OPERATORS};
 use nunatak_api_spec::opa::TrinoName;
-use nunatak_catalog::{Name, Namespace, TableName};
+use nunatak_catalog::{ErrorKind, Name, Namespace, Result, TableName};
 use nunatak_store::EngineSettings;
+
+use crate::gate::Action;
+use crate::operations::Session;
 
 /// The schema in which Trino describes each catalog. It asks again about each name that it lists there.
 pub(super) const INFORMATION_SCHEMA: &str = "information_schema";
@@ -21,7 +24,28 @@ pub(super) enum Place {
     Nowhere,
 }
 
-pub(super) fn place_of(catalog: &str, engine: &EngineSettings) -> Place {
+/// A catalog of ours is never open, whatever the properties say.
+pub(super) async fn place_of(
+    catalog: &str,
+    engine: &EngineSettings,
+    user: &Session,
+) -> Result<Place> {
+    let place = declared_place(catalog, engine);
+    let (Place::Open, Ok(name)) = (&place, Name::new(catalog)) else {
+        return Ok(place);
+    };
+    let outcome = user
+        .at(&name)
+        .admit(Action::Quietly(&Action::GetConfig))
+        .await;
+    match outcome {
+        Err(error) if error.kind == ErrorKind::NoSuchCatalog => Ok(place),
+        Err(error) if error.kind.is_server_failure() => Err(error),
+        _ => Ok(Place::Ours(name)),
+    }
+}
+
+fn declared_place(catalog: &str, engine: &EngineSettings) -> Place {
     let properties = &engine.properties;
     let mapped = properties.get(&format!("{TRINO_CATALOG_PREFIX}{catalog}"));
     if catalog == "system" {

@@ -96,7 +96,7 @@ impl Question<'_> {
         let (Some(table), Some(user)) = (table, &self.user) else {
             return Ok(Reading::Closed);
         };
-        match place_of(&table.catalog_name, self.engine) {
+        match place_of(&table.catalog_name, self.engine, user).await? {
             Place::Nowhere => Ok(Reading::Closed),
             Place::Ours(catalog) if table.schema_name != INFORMATION_SCHEMA => {
                 in_our_catalog(&user.at(&catalog), table, Audit::Nothing).await
