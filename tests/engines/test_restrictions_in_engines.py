@@ -496,6 +496,37 @@ def test_grants_and_the_audit_trail_go_by_trinos_user(lake, trino, staff):
     assert {each.get("engine") for each in records if each["object"] == "table ns.notes"} == {"trino"}
 
 
+def test_ordinary_work_is_allowed_to_whoever_has_the_grants(trino):
+    for statement in [
+        "CREATE SCHEMA live.work",
+        "CREATE TABLE live.work.t (id INT, name VARCHAR) WITH (partitioning = ARRAY['bucket(id, 2)'])",
+        "INSERT INTO live.work.t VALUES (1, 'a'), (2, 'b'), (3, 'c')",
+        "UPDATE live.work.t SET name = 'x' WHERE id = 1",
+        "DELETE FROM live.work.t WHERE name = 'b'",
+        """MERGE INTO live.work.t USING (VALUES 4) s (id) ON t.id = s.id
+           WHEN NOT MATCHED THEN INSERT VALUES (s.id, 'd')""",
+        "ALTER TABLE live.work.t RENAME COLUMN name TO label",
+        "COMMENT ON TABLE live.work.t IS 'Work'",
+        "ALTER TABLE live.work.t EXECUTE optimize",
+        "ALTER TABLE live.work.t RENAME TO live.work.u",
+    ]:
+        trino(statement, "ana")
+    assert sorted(trino("SELECT * FROM live.work.u", "ana")) == [(1, "x"), (3, "c"), (4, "d")]
+    columns = "SELECT column_name FROM live.information_schema.columns WHERE table_schema = 'work'"
+    assert sorted(trino(columns, "ana")) == [("id",), ("label",)]
+    trino("DROP SCHEMA live.work CASCADE", "ana")
+
+
+def test_an_engine_that_is_trusted_only_for_users_reads_the_cleaned_table(lake, ana, trino, staff, stack):
+    properties = lake.server.manage("GET", "principals/trino")["properties"]
+    stack.callback(trust, lake.server, "trino", "users-and-restrictions", properties)
+    trust(lake.server, "trino", "users", properties)
+    await_cleaned(lake, ana, "ns.staff")
+    [(ssn, path)] = trino(f'SELECT ssn, "$path" FROM {staff}', "ana")
+    assert ssn == "nnn-nn-1111" and "/_cleaned-" in path
+    assert trino(f"SELECT count(*) FROM {staff}", "lake-user") == [(3,)]
+
+
 def test_a_view_runs_only_as_the_owner_who_wrote_it(lake, ana, trino, staff):
     trino("CREATE VIEW live.ns.headcount AS SELECT BIGINT '0' AS n", "lake-user")
     trino(f"CREATE OR REPLACE VIEW live.ns.headcount AS SELECT count(*) AS n FROM {staff}", "lake-user")
