@@ -80,7 +80,7 @@ impl Source<'_> {
         {
             // The files have gone, as after a restore of the database, so it is made anew.
             Err(error) if error.kind == ErrorKind::NotFound => {
-                self.copies.discard(&copy, &pointer.file).await?;
+                self.copies.give_up(&copy, &pointer.file).await?;
                 Err(self.not_ready())
             }
             loaded => loaded,

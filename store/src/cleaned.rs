@@ -239,7 +239,7 @@ impl<'a> CleanedTables<'a> {
     }
 
     /// Gives up a cleaned table whose metadata file is missing, unless it has had another since.
-    pub async fn discard(&self, copy: &CleanedTable, metadata_file: &str) -> Result<()> {
+    pub async fn give_up(&self, copy: &CleanedTable, metadata_file: &str) -> Result<()> {
         let mut tx = self.store.db().begin().await?;
         let sql = "UPDATE cleaned_tables SET due_ms = 0 WHERE id = $1 RETURNING shown";
         let row = tx.fetch_optional(sql, params![copy.id]).await?;

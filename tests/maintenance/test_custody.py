@@ -415,13 +415,16 @@ def test_no_other_code_can_delete():
         "federation/src/rest/dropping.rs",
     }
     # These files keep deprecated entry points for other programs, which have no custodian. Each of
-    # our own stores has to name the server's custodian.
+    # our own stores has to name the server's custodian. The first file has only types of replies.
     assert sources_with(r"(allow|expect)\(\s*deprecated") == {
+        "api-spec/src/management/superseded.rs",
         "catalog/src/custody/mod.rs",
         "catalog/src/pointers/store.rs",
         "federation/src/ledger.rs",
     }
     assert sources_with(r"impl (PointerStore|Ledger) for") <= sources_with(r"fn custodian\(&self, _: ")
+    # This job deletes only within a cleaned table's folder, which `test_restrictions.py` tries.
+    assert sources_with(r"\.cleaned_folder\(") == {"service/src/jobs/clean/mod.rs"}
     # These files discard only files whose names they have just made up.
     assert sources_with(r"\.discard\(") == {
         "catalog/src/pointers/commit.rs",
