@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nunatak_catalog::{
     ContentHash, Error, ErrorKind, Fingerprint, Loaded, MetadataCache, Pointer, Result, TableName,
 };
-use nunatak_manifests::{CopyState, vended_folder};
+use nunatak_manifests::{CleanedVersion, CopyState, vended_folder};
 use nunatak_storage::{Location, Storage};
 use nunatak_store::{CatalogRecord, CleanedTable, CleanedTables, RuleSet, Shown};
 
@@ -29,6 +29,20 @@ pub(crate) enum Wait {
     ForRefresh,
 }
 
+async fn load_version(
+    copy: &CleanedTable,
+    CleanedVersion { file, hash }: CleanedVersion,
+    storage: &Storage,
+    cache: &MetadataCache,
+) -> Result<Loaded> {
+    let pointer = Pointer {
+        file,
+        fingerprint: Fingerprint::Content(hash),
+    };
+    let folders = vec![vended_folder(&copy.folder)?];
+    cache.load_table(storage, pointer, folders).await
+}
+
 /// Loads the replaced version of a cleaned table that has a snapshot, if it is still kept.
 pub(crate) async fn load_replaced(
     copy: &CleanedTable,
@@ -43,12 +57,7 @@ pub(crate) async fn load_replaced(
     let Some(version) = state.version_with(snapshot_id) else {
         return Ok(None);
     };
-    let pointer = Pointer {
-        file: version.file,
-        fingerprint: Fingerprint::Content(version.hash),
-    };
-    let folders = vec![vended_folder(&copy.folder)?];
-    cache.load_table(storage, pointer, folders).await.map(Some)
+    load_version(copy, version, storage, cache).await.map(Some)
 }
 
 /// A restricted table, as a request has just found it.
@@ -68,19 +77,14 @@ impl Source<'_> {
         if copy.unused_for > LONGEST_UNNOTED_USE.min(self.catalog.keeps_unused_cleaned() / 4) {
             self.copies.note_use(&copy).await?;
         }
-        let pointer = Pointer {
-            file: shown.metadata_file,
-            fingerprint: Fingerprint::Content(ContentHash(shown.metadata_hash)),
+        let version = CleanedVersion {
+            file: shown.metadata_file.clone(),
+            hash: ContentHash(shown.metadata_hash),
         };
-        let folders = vec![vended_folder(&copy.folder)?];
-        match self
-            .cache
-            .load_table(self.storage, pointer.clone(), folders)
-            .await
-        {
+        match load_version(&copy, version, self.storage, self.cache).await {
             // The files have gone, as after a restore of the database, so it is made anew.
             Err(error) if error.kind == ErrorKind::NotFound => {
-                self.copies.give_up(&copy, &pointer.file).await?;
+                self.copies.give_up(&copy, &shown.metadata_file).await?;
                 Err(self.not_ready())
             }
             loaded => loaded,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use nunatak_api_spec::management::AuditEntry;
+use nunatak_api_spec::management::{AuditEntry, EngineTrust};
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
 use nunatak_storage::Access;
 use nunatak_store::routing::{MAX_HOPS, too_many_hops};
@@ -11,7 +11,7 @@ use nunatak_store::{Arrival, Found, Liberty, Origin, Pins, Securable, Store, Sto
 
 use super::access::Subject;
 use super::permit::ListingFilter;
-use super::restricted::{Restricted, restrictions_on};
+use super::restricted::restrictions_on;
 use super::spec::{Demand, Effect, IfLacking, Spec, TO_LIST_NAMESPACES, Topic};
 use super::{Action, DataPermit, Gate, Object, Permit, RoutedCatalog};
 use crate::audit;
@@ -57,7 +57,7 @@ struct Allowed {
     previous_object: Securable,
     /// All the restrictions on the object of the last demand.
     restrictions: Vec<StoredRestriction>,
-    restricted: Option<Restricted>,
+    restricted: Option<Vec<StoredRestriction>>,
 }
 
 /// Why an action was not allowed.
@@ -415,10 +415,8 @@ impl Gate {
         if let (Some(_), Some(attempt)) = (&allowed.restricted, &request.caller.attempt) {
             attempt.note_restrictions();
         }
-        let reads_a_copy = allowed
-            .restricted
-            .as_ref()
-            .is_some_and(|restricted| !restricted.is_trusted);
+        let reads_a_copy = allowed.restricted.is_some()
+            && subject.trust != Some(EngineTrust::UsersAndRestrictions);
         let upstream_access = access.filter(|_| !reads_a_copy);
         let mut closed_tables = None;
         if request.spec.reaches_unnamed {

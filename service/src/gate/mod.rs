@@ -17,7 +17,8 @@
 //!    that every change to roles or grants raises;
 //! 2. finds the caller's roles and grants, from caches that are keyed by that epoch, so that a
 //!    revocation holds for the very next request on every replica;
-//! 3. checks the privileges and the table's restrictions (see `restricted`), and notes a refusal in the audit trail;
+//! 3. checks the privileges and the table's restrictions (see `restricted`), and notes a refusal in
+//!    the audit trail;
 //! 4. returns a *permit*.
 //!
 //! # What a permit guarantees

@@ -19,7 +19,6 @@ use nunatak_store::{
     Protections, Reports, Restrictions, Role, Securable, Store, StoredRestriction, VouchedViews,
 };
 
-use super::restricted::Restricted;
 use super::{DataPermit, Object};
 use crate::authn::Caller;
 use crate::catalogs::table_key;
@@ -45,8 +44,8 @@ pub struct Permit {
     pub(super) trust: Option<EngineTrust>,
     /// All the restrictions on the table, as the gate found them.
     pub(super) restrictions: Vec<StoredRestriction>,
-    /// Set for a read of a table that restricts the caller.
-    pub(super) restricted: Option<Restricted>,
+    /// For a read of a table that restricts the caller, these are the restrictions that apply.
+    pub(super) restricted: Option<Vec<StoredRestriction>>,
     /// This is set for an action that reaches tables which it does not name.
     pub(super) closed_tables: Option<ClosedTables>,
     pub(super) store: Store,

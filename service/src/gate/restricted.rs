@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{EngineTrust, Privilege, ReadRestrictions};
+use nunatak_api_spec::management::{Privilege, ReadRestrictions};
 use nunatak_catalog::{
     Document, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, UpstreamAccess, cpu,
 };
@@ -21,13 +21,6 @@ use super::access::Subject;
 use super::spec::IfRestricted;
 use super::{Object, Permit};
 use crate::cleaned::{self, Source};
-
-/// The restrictions that apply to a caller who may read a table all the same.
-pub(super) struct Restricted {
-    restrictions: Vec<StoredRestriction>,
-    /// Whether the caller applies them itself, and so may read the table's own files.
-    pub is_trusted: bool,
-}
 
 /// A table as one caller may see it.
 pub struct Visible {
@@ -54,12 +47,16 @@ pub(super) fn restrictions_on(
 }
 
 impl Subject<'_> {
+    /// Whether the caller could lift the restrictions on a table, or on all tables of a catalog.
+    pub(super) async fn may_lift(&self, object: &Securable) -> Result<bool> {
+        self.has_any_of(Privilege::CatalogManageAccess.into(), object)
+            .await
+    }
+
     pub(super) async fn closed_tables(&self, catalog: Uuid) -> Result<ClosedTables> {
-        let to_lift = Privilege::CatalogManageAccess.into();
-        let catalog_object = Securable::catalog(catalog);
         Ok(ClosedTables {
             tables: self.restricting_tables(Some(catalog)).await?,
-            may_lift: self.has_any_of(to_lift, &catalog_object).await?,
+            may_lift: self.may_lift(&Securable::catalog(catalog)).await?,
         })
     }
 
@@ -105,7 +102,7 @@ impl Subject<'_> {
         restrictions: &[StoredRestriction],
         if_restricted: IfRestricted,
         (object, table): (&Object, &Securable),
-    ) -> Result<Option<Restricted>> {
+    ) -> Result<Option<Vec<StoredRestriction>>> {
         let applying = self.applying(restrictions, table.catalog).await?;
         let Some(first) = applying.first() else {
             return Ok(None);
@@ -113,16 +110,8 @@ impl Subject<'_> {
         let is_allowed = match if_restricted {
             IfRestricted::Refuse => false,
             IfRestricted::Ignore => true,
-            IfRestricted::RefuseUnlessAccessAdmin => {
-                let to_lift = Privilege::CatalogManageAccess.into();
-                self.has_any_of(to_lift, table).await?
-            }
-            IfRestricted::Apply => {
-                return Ok(Some(Restricted {
-                    restrictions: applying.into_iter().cloned().collect(),
-                    is_trusted: self.trust == Some(EngineTrust::UsersAndRestrictions),
-                }));
-            }
+            IfRestricted::RefuseUnlessAccessAdmin => self.may_lift(table).await?,
+            IfRestricted::Apply => return Ok(Some(applying.into_iter().cloned().collect())),
         };
         if is_allowed {
             return Ok(None);
@@ -189,14 +178,14 @@ impl Permit {
 
     async fn load_restricted(
         &self,
-        restricted: &Restricted,
+        restricted: &[StoredRestriction],
         name: &TableName,
         wait: cleaned::Wait,
     ) -> Result<Visible> {
         let (source, document) = self.load_source(name).await?;
-        let policy = bind(restricted.restrictions.iter(), &document)?;
+        let policy = bind(restricted.iter(), &document)?;
         let table = document.table()?;
-        if restricted.is_trusted {
+        if self.applies_restrictions() {
             // An engine applies masks by name, and an older snapshot may have other names.
             let json = cpu::run(source.json.len(), || table.without_history()?.to_json())?;
             return Ok(Visible {
@@ -217,7 +206,7 @@ impl Permit {
             cache: &self.cache,
             copies: self.cleaned_tables(),
         };
-        let rules = RuleSet::of(&restricted.restrictions)?;
+        let rules = RuleSet::of(restricted)?;
         Ok(Visible {
             loaded: source.load_cleaned(&rules, wait).await?,
             read_restrictions: None,
@@ -227,7 +216,10 @@ impl Permit {
     /// Returns the version of a loaded table in which to look for a snapshot. That is the same one,
     /// unless it is a cleaned table, each of whose versions has only one snapshot.
     pub async fn version_with(&self, table: &Loaded, snapshot_id: Option<i64>) -> Result<Loaded> {
-        let restricted = self.restricted.as_ref().filter(|it| !it.is_trusted);
+        let restricted = self
+            .restricted
+            .as_ref()
+            .filter(|_| !self.applies_restrictions());
         if let (Some(restricted), Some(id)) = (restricted, snapshot_id)
             && self
                 .parse_table(table)
@@ -236,7 +228,7 @@ impl Permit {
                 .current_snapshot_id()
                 != Some(id)
         {
-            let rules = RuleSet::of(&restricted.restrictions)?;
+            let rules = RuleSet::of(restricted)?;
             let storage = self.custodian.storage();
             if let Some(copy) = self.cleaned_tables().find(&rules).await?
                 && let Some(replaced) =
@@ -262,7 +254,7 @@ impl Permit {
     pub async fn upstream_access(&self, name: &TableName) -> Result<Option<UpstreamAccess>> {
         match &self.restricted {
             None => self.backend()?.upstream_access(name).await,
-            Some(restricted) if restricted.is_trusted => self.backend.upstream_access(name).await,
+            Some(_) if self.applies_restrictions() => self.backend.upstream_access(name).await,
             Some(_) => Ok(None),
         }
     }
@@ -275,15 +267,16 @@ impl Permit {
     /// Returns what the caller's engine has to apply, with the table that it is bound to. That is
     /// nothing if the engine is given the cleaned table.
     pub async fn policy(&self, name: &TableName) -> Result<Option<(Policy, Arc<Document>)>> {
-        let Some(restricted) = self.restricted.as_ref().filter(|it| it.is_trusted) else {
+        let Some(restricted) = self
+            .restricted
+            .as_ref()
+            .filter(|_| self.applies_restrictions())
+        else {
             self.check_tabular_exists(Kind::Table, name).await?;
             return Ok(None);
         };
         let (_, document) = self.load_source(name).await?;
-        Ok(Some((
-            bind(restricted.restrictions.iter(), &document)?,
-            document,
-        )))
+        Ok(Some((bind(restricted.iter(), &document)?, document)))
     }
 
     /// The tables of the catalog that restrict the caller.

@@ -47,8 +47,7 @@ pub async fn restricted_tables(client: &Client, catalog: &str) -> Result<Vec<Ful
     Ok(names)
 }
 
-/// Reads the restrictions of those tables that still exist. One can have left an external catalog
-/// without this server's knowledge.
+/// Reads the restrictions of those tables that have not been dropped since they were listed.
 pub async fn of_tables(client: &Client, names: Vec<FullName>) -> Result<Vec<RestrictedTable>> {
     let mut tables = Vec::new();
     for name in names {

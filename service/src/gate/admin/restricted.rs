@@ -89,11 +89,7 @@ impl<A> AdminPermit<'_, A> {
 impl Subject<'_> {
     /// Fails if any table of the catalog restricts the caller, unless the caller could lift that.
     pub(super) async fn check_no_table_is_closed(&self, catalog: &CatalogRecord) -> Result<()> {
-        let to_lift = Privilege::CatalogManageAccess.into();
-        if self
-            .has_any_of(to_lift, &Securable::catalog(catalog.id))
-            .await?
-        {
+        if self.may_lift(&Securable::catalog(catalog.id)).await? {
             return Ok(());
         }
         match self.restricting_tables(Some(catalog.id)).await?.first() {

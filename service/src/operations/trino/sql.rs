@@ -3,6 +3,7 @@
 use nunatak_api_spec::management::MaskAction;
 use nunatak_manifests::{Operator, Policy, Predicate, Test};
 use nunatak_metadata::schema::{Field, NestedType, Primitive, Type};
+use nunatak_text::dotted::quoted;
 use serde_json::Value;
 
 /// What hides a column that the policy knows nothing of, and all rows.
@@ -15,11 +16,11 @@ const SALT: &str = "nunatak_salt";
 const NEW_SALT: &str = "(SELECT max(CAST(uuid() AS varbinary)) FROM (VALUES 1, 2))";
 
 fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
+    quoted(name, "\"")
 }
 
 fn text(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    quoted(text, "'")
 }
 
 /// Returns the path to a field that is in no list or map.
